@@ -1,0 +1,93 @@
+"""The commands and their options. Each option is an argument of the Python function of the same name."""
+
+import argparse
+
+import lab
+
+SUMMARY = "What each choice in a dataset buys, for machine-learned interatomic potentials."
+MODEL = "a run folder, its model/, a mace-torch .model file, or a foundation model's name"
+DATA = "a store, or labelled files, folders or globs"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lab", description=SUMMARY)
+    parser.add_argument("--version", action="version", version=f"mlip-lab {lab.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    demo = command("demo", "run a small sweep on real DFT data")
+    demo.add_argument("--out", default="demo", metavar="DIR", help="default: demo")
+
+    importing = command("import", "read labelled files into a store")
+    importing.add_argument("sources", nargs="+", metavar="SRC", help="files, folders or globs")
+    importing.add_argument("--to", required=True, metavar="STORE", help="made if it does not exist")
+    importing.add_argument("--fidelity", metavar="NAME", help="the level of theory of these labels")
+    for label in ("energy", "forces", "stress"):
+        importing.add_argument(
+            f"--{label}-key", metavar="KEY", help=f"where the files keep the {label}"
+        )
+
+    info = command("info", "show counts, fidelities, cost and problems of data")
+    info.add_argument("data", nargs="+", metavar="DATA", help=DATA)
+
+    export = command("export", "write data as extxyz or aselmdb, or a model for mace-torch")
+    export.add_argument("source", metavar="DATA_OR_MODEL")
+    export.add_argument(
+        "destination", metavar="DEST", help="NAME.extxyz, NAME.aselmdb or NAME.model"
+    )
+    export.add_argument("--fidelity", metavar="NAME", help="for a model: the fidelity to fold in")
+    export.add_argument(
+        "--spin-off",
+        dest="is_spin_off",
+        action=argparse.BooleanOptionalAction,
+        help="for a model: the spin treatment",
+    )
+    export.add_argument("--charge", type=int, default=0, help="for a model: the total charge")
+    export.add_argument("--spin", type=int, help="for a model: the multiplicity")
+
+    for name, summary in (
+        ("train", "train one recipe"),
+        ("sweep", "train many recipes and draw their front"),
+    ):
+        study = command(name, summary)
+        study.add_argument(
+            "config", metavar="CONFIG", help="a YAML file, or the name of a shipped study"
+        )
+        study.add_argument(
+            "overrides", nargs="*", default=[], metavar="key=value", help="such as train.steps=500"
+        )
+        study.add_argument(
+            "--out", required=True, metavar="DIR", help="the same folder again resumes"
+        )
+
+    scoring = command("eval", "show a model's errors on labelled data")
+    scoring.add_argument("model", metavar="MODEL", help=MODEL)
+    scoring.add_argument("data", nargs="+", metavar="DATA", help=DATA)
+    scoring.add_argument(
+        "--by",
+        action="append",
+        default=[],
+        metavar="SLICE",
+        help="material, new_elements, force_percentile, a catalogue column or a key of the frames' info; may be repeated",
+    )
+    scoring.add_argument("--fidelity", metavar="NAME", help="score the data as this fidelity")
+    scoring.add_argument(
+        "--baseline", metavar="MODEL", help="the model before fine-tuning, to measure forgetting"
+    )
+    scoring.add_argument(
+        "--threshold",
+        type=float,
+        default=0.1,
+        metavar="EV",
+        help="for the share of close energies; default: 0.1",
+    )
+
+    for machine_readable in (info, scoring):
+        machine_readable.add_argument("--json", action="store_true", help="print JSON")
+
+    report = command("report", "write the front of one or more studies as a page")
+    report.add_argument("folders", nargs="+", metavar="DIR")
+    report.add_argument("--to", metavar="FILE", help="default: report.html in the first folder")
+    return parser

@@ -1,0 +1,84 @@
+"""A Ray to work with: the one that is already there, or a private one that contacts nothing."""
+
+import contextlib
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+QUIET_AND_LOCAL = {
+    # `ray start` would post a report even with the statistics off.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    # Stay on loopback. Otherwise Ray finds its address by aiming a socket at a public one.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+@contextlib.contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+# Ray reads the token once per process.
+_TOKEN = secrets.token_hex(32)
+
+
+@contextlib.contextmanager
+def ray_session(cores: int) -> Iterator[None]:
+    """Joins a running Ray if this process has one or RAY_ADDRESS names one."""
+    joins = os.environ.get("RAY_ADDRESS", "local") != "local"
+    with environment({} if joins else QUIET_AND_LOCAL):
+        import ray
+
+        if ray.is_initialized():
+            yield
+            return
+        with contextlib.ExitStack() as stack:
+            if joins:
+                ray.init(logging_level=logging.ERROR)
+            else:
+                stack.enter_context(
+                    environment({"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)})
+                )
+                # Not under TMPDIR: Ray's socket paths must stay below 108 bytes.
+                scratch = tempfile.TemporaryDirectory(
+                    prefix="lab-", dir="/tmp", ignore_cleanup_errors=True
+                )
+                _start_private(Path(stack.enter_context(scratch)), cores)
+            stack.callback(ray.shutdown)
+            yield
+
+
+def _start_private(scratch: Path, cores: int) -> None:
+    import ray
+    from ray._private import ray_constants, utils
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before the switch was set
+    # With this file in HOME, Ray does not ask the clouds' metadata addresses where it runs.
+    home, real_home = scratch / "home", str(Path.home())
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    # Workers import from the folder that Ray starts in, where a user's `models/` would replace ours.
+    with environment({"HOME": str(home)}), contextlib.chdir(home):
+        ray.init(
+            address="local",
+            num_cpus=min(cores, int(utils.get_num_cpus(override_docker_cpu_warning=True))),
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            runtime_env={"env_vars": {"HOME": real_home}},
+            _temp_dir=str(scratch),
+        )

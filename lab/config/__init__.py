@@ -1,0 +1,1 @@
+"""The settings of recipes and sweeps, and how they are read."""

@@ -1,0 +1,75 @@
+"""What labels cost: measured where the data says, else by a law in the number of atoms."""
+
+import numpy as np
+import polars as pl
+
+from lab.config.cost import CostSettings
+from strategies.composition import CLEAN_SLAB, SEQUENTIAL_KINDS, SYSTEM
+
+EXPONENTS = 1.0, 3.0  # what DFT codes span; a fit outside them is noise
+LEAST_SIZE_RATIO = 1.5  # between the largest and smallest measured frame, to fit an exponent
+
+
+def priced(frames: pl.DataFrame, settings: CostSettings) -> tuple[pl.DataFrame, str]:
+    """Adds `core_hours` to each frame, and says in words where they came from."""
+    measured = frames.filter(pl.col("core_seconds") > 0)
+    atoms = pl.col("n_atoms").cast(pl.Float64)
+    estimate = settings.label_seconds * atoms**settings.label_exponent
+    laws = {}
+    for (fidelity,), rows in measured.group_by("fidelity"):
+        sizes, seconds = rows["n_atoms"].to_numpy().astype(float), rows["core_seconds"].to_numpy()
+        exponent = settings.label_exponent
+        if sizes.max() >= LEAST_SIZE_RATIO * sizes.min():
+            exponent = float(np.clip(np.polyfit(np.log(sizes), np.log(seconds), 1)[0], *EXPONENTS))
+        laws[fidelity] = seconds.sum() / (sizes**exponent).sum(), exponent
+        law = laws[fidelity][0] * atoms**exponent
+        estimate = pl.when(pl.col("fidelity") == fidelity).then(law).otherwise(estimate)
+
+    notes = []
+    for fidelity, missing in sorted(
+        frames.filter(pl.col("core_seconds").is_null())["fidelity"].value_counts().rows()
+    ):
+        factor, exponent = laws.get(fidelity, (settings.label_seconds, settings.label_exponent))
+        origin = "fitted to the measured frames" if fidelity in laws else "as nothing was measured"
+        notes.append(
+            f"estimated for {missing} frames of fidelity {fidelity} as {factor:.3g} core-seconds x atoms^{exponent:.2g}, {origin}"
+        )
+    if (known := frames["core_seconds"].count()) or not notes:
+        notes.insert(0, f"measured for {known} frames")
+    hours = pl.col("core_seconds").fill_null(estimate) / 3600
+    return frames.with_columns(core_hours=hours), f"Label costs are {'; '.join(notes)}."
+
+
+def paid_frames(pool: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+    """The chosen frames, and those that had to be computed on the way to them."""
+    trajectory = (*SYSTEM, "kind")
+    starts_anew = pl.col("is_standalone") | ~pl.col("kind").is_in(SEQUENTIAL_KINDS)
+    wanted = pl.col("frame_id").is_in(chosen["frame_id"].implode())
+    return (
+        pool.join(chosen.select(trajectory).unique(), on=trajectory, how="semi")
+        .sort("fid", "frame_id")
+        .with_columns(stretch=starts_anew.cum_sum().over(trajectory))
+        .filter(wanted.cum_sum(reverse=True).over(*trajectory, "stretch") > 0)
+        .drop("stretch")
+    )
+
+
+def label_core_hours(pool: pl.DataFrame, chosen: pl.DataFrame, clean_slabs: bool) -> float:
+    """With `clean_slabs`, each slab's own relaxation is paid once, as an adsorption energy needs it.
+
+    Where the pool lacks that relaxation, it counts as an average trajectory on the slab.
+    """
+    paid = paid_frames(pool, chosen)
+    if not clean_slabs:
+        return float(paid["core_hours"].sum())
+    on_slabs = pool.filter(pl.col("slab_id").is_in(chosen["slab_id"].drop_nulls().implode()))
+    clean = on_slabs.filter(pl.col("kind") == CLEAN_SLAB)
+    relaxed = pl.col("kind") == "relaxation"
+    stand_ins = (
+        on_slabs.join(clean, on="slab_id", how="anti")
+        .filter(relaxed | ~relaxed.any().over("slab_id"))
+        .group_by("slab_id")
+        .agg(pl.col("core_hours").sum() / pl.struct(SYSTEM).n_unique())
+    )
+    listed = pl.concat([paid, clean]).unique("frame_id", maintain_order=True)
+    return float(listed["core_hours"].sum()) + float(stand_ins["core_hours"].sort().sum())

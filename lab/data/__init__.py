@@ -1,0 +1,1 @@
+"""Labelled frames: reading, storing, cataloguing and splitting them."""

@@ -1,0 +1,78 @@
+"""Adsorption energies: E(slab with adsorbate) - E(relaxed clean slab) - E(gas reference)."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import polars as pl
+from ase.formula import Formula
+
+from models.errors import InputError
+from strategies.composition import CLEAN_SLAB
+
+# eV per atom, from CO, H2, H2O and N2: table 5 of AQCat25. They suit its VASP settings only.
+AQCAT25_GAS = {"H": -3.4944, "O": -7.1590, "C": -7.2654, "N": -8.1351}
+
+
+def with_adsorption_energies(
+    frames: pl.DataFrame, everything: pl.DataFrame, gas: Mapping[str, float]
+) -> pl.DataFrame:
+    """Fills those that the data did not give, where `everything` holds the clean slab."""
+    if not gas:
+        return frames
+    slab = ["slab_id", "fidelity"]
+    clean = (
+        everything.filter(pl.col("kind") == CLEAN_SLAB, pl.col("energy").is_not_null())
+        .sort("energy")
+        .group_by(slab)
+        .agg(slab_energy=pl.col("energy").first(), slab_formula=pl.col("formula").first())
+    )
+    joined = frames.join(clean, on=slab, how="left", maintain_order="left")
+    system = ["formula", "slab_formula", "adsorbate"]
+    systems = (
+        joined.filter(pl.col("adsorption_energy").is_null(), pl.col("slab_formula").is_not_null())
+        .select(system)
+        .unique()
+    )
+    systems = systems.with_columns(
+        gas=pl.Series([_gas_energy(gas, *row) for row in systems.rows()], dtype=pl.Float64)
+    )
+    joined = joined.join(systems, on=system, how="left", nulls_equal=True, maintain_order="left")
+    derived = pl.col("energy") - pl.col("slab_energy") - pl.col("gas")
+    return joined.with_columns(pl.col("adsorption_energy").fill_null(derived)).select(
+        frames.columns
+    )
+
+
+def _gas_energy(
+    gas: Mapping[str, float], formula: str, slab_formula: str, name: str | None
+) -> float:
+    """By the adsorbate's name, else by its formula, else as a sum over its atoms."""
+    atoms = Counter(Formula(formula).count())
+    atoms.subtract(Formula(slab_formula).count())
+    if min(atoms.values()) < 0:
+        raise InputError(
+            f"{formula} lacks atoms of its clean slab, {slab_formula}. Check their slab_id."
+        )
+    adsorbate = Formula.from_dict(dict(+atoms))
+    if name in gas:
+        return gas[name]
+    isomers = {key: energy for key, energy in gas.items() if _formula(key) == adsorbate}
+    if len(set(isomers.values())) > 1:
+        raise InputError(
+            f"data.gas_references: {' and '.join(isomers)} are both {adsorbate}, and a frame of {formula} "
+            "does not say which it holds. Give frames an `adsorbate`, or give energies per element."
+        )
+    if isomers:
+        return next(iter(isomers.values()))
+    if missing := sorted(set(+atoms) - set(gas)):
+        raise InputError(
+            f"data.gas_references has no energy for {adsorbate} or for {', '.join(missing)}. Add it."
+        )
+    return sum(gas[symbol] * count for symbol, count in (+atoms).items())
+
+
+def _formula(name: str) -> Formula | None:
+    try:
+        return Formula(name.lstrip("*"), strict=True)
+    except ValueError:
+        return None

@@ -1,0 +1,56 @@
+"""Frames to extxyz or aselmdb, with every digit."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+import ase.db
+import numpy as np
+from ase.io.extxyz import output_column_format, save_calc_results
+from ase.io.formats import get_compression, open_with_compression
+from ase.stress import voigt_6_to_full_3x3_stress
+
+from lab.data.frame import Frame
+from lab.data.readers.ase_db import ARRAYS
+from lab.files import atomic
+from models.errors import InputError
+
+DATABASE_COLUMNS = ("tags", "masses", "momenta", "initial_magmoms", "initial_charges")
+
+
+def _write_extxyz(frames: Iterable[Frame], path: Path) -> None:
+    """ASE's header, with rows of our own: ASE rounds them to eight decimals."""
+    with io.TextIOWrapper(open_with_compression(str(path), "wb"), encoding="utf-8") as file:
+        for frame in frames:
+            atoms = frame.to_atoms()
+            save_calc_results(atoms, calc_prefix="", force=True)
+            if "stress" in frame.results:
+                atoms.info["stress"] = voigt_6_to_full_3x3_stress(frame.results["stress"])
+            columns = {"symbols": np.array(list(atoms.symbols)), **atoms.arrays}
+            del columns["numbers"]
+            if (pinned := frame.pinned).any():
+                columns["move_mask"] = ~pinned if (pinned.any(1) & frame.free).any() else frame.free
+            header = output_column_format(atoms, list(columns), columns)[0]
+            cells = [np.where(c, "T", "F") if c.dtype == bool else c for c in columns.values()]
+            rows = zip(*(c.reshape(len(atoms), -1).tolist() for c in cells), strict=True)
+            lines = (" ".join(str(value) for part in row for value in part) for row in rows)
+            file.write("\n".join([str(len(atoms)), header.replace("\n", " "), *lines, ""]))
+
+
+def _write_aselmdb(frames: Iterable[Frame], path: Path) -> None:
+    with ase.db.connect(path, use_lock_file=False) as database:
+        for frame in frames:
+            others = {k: v for k, v in frame.arrays.items() if k not in DATABASE_COLUMNS}
+            database.write(frame.to_atoms(), data=frame.info | ({ARRAYS: others} if others else {}))
+    Path(f"{path}-lock").unlink(missing_ok=True)
+
+
+def write_frames(frames: Iterable[Frame], path: Path) -> None:
+    if path.suffix == ".aselmdb":
+        writer = _write_aselmdb
+    elif Path(get_compression(path.name)[0]).suffix in (".extxyz", ".xyz"):
+        writer = _write_extxyz
+    else:
+        raise InputError(f"{path}: data is exported as .extxyz (also .gz, .bz2, .xz) or .aselmdb.")
+    with atomic(path) as partial:
+        writer(frames, partial)

@@ -1,0 +1,106 @@
+"""Writes that a crash cannot leave half done, and the format versions of what is written."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from models.errors import InputError
+
+PathLike = str | os.PathLike[str]
+FORMAT = 1
+PARTIAL = ".partial-"
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a path to write a file or folder at. It takes `path`'s place only if all went well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        for written in (*partial.rglob("*"), partial):
+            _flush(written)
+        if partial.is_dir():
+            remove(path)
+        partial.replace(path)
+        _flush(path.parent)
+    finally:
+        remove(partial)
+
+
+@contextmanager
+def sole_writer(folder: Path, marker: str) -> Iterator[None]:
+    """Locks a folder that is new, empty or marked as ours. A new one is removed if left unmarked."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give a folder.")
+    lock = folder / ".lock"
+    if not lock.exists() and not (folder / marker).exists() and any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds other files. Give a new or empty folder.")
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    before = set(folder.iterdir())
+    try:
+        held = FileLock(lock).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another command is writing to {folder}. Wait for it to end.") from None
+    try:
+        for stale in folder.glob(f"{PARTIAL}*"):
+            remove(stale)
+        yield
+    finally:
+        if not (folder / marker).exists():
+            for path in set(folder.iterdir()) - before:
+                remove(path)
+            for path in created:
+                if not any(path.iterdir()):
+                    path.rmdir()
+        held.lock.release()
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps({"format": FORMAT, **record}, indent=1) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = record.pop("format")
+    except (ValueError, KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}; this mlip-lab reads {FORMAT}. Upgrade it.")
+    return record
+
+
+def digest(value: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""Drivers: one recipe, or a sweep of them."""

@@ -1,0 +1,110 @@
+"""A trial's row of the results table. The bill is worked out here, so prices can change without training."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lab.config.cost import CostSettings
+from lab.config.recipe import PRETRAIN, Source, Split
+from lab.cost.labels import label_core_hours
+from lab.reporting.results import TABLE, Results
+from lab.studies.trial import Trial
+from lab.training.start import TrainingData
+from models.errors import InputError
+
+
+def _dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= _dotted(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = json.dumps(value) if isinstance(value, list | tuple) else value
+    return flat
+
+
+def _source_text(given: list[Source] | Split) -> Any:
+    return (
+        given.model_dump()
+        if isinstance(given, Split)
+        else " ".join(path for source in given for path in source.path)
+    )
+
+
+def _compute_cost(measured: Mapping[str, Any], prices: CostSettings) -> float:
+    return float(
+        measured["train_core_hours"] + measured["train_gpu_hours"] * prices.core_hours_per_gpu_hour
+    )
+
+
+def starting_model_cost(model: Path) -> float:
+    """From the results of the run that made it."""
+    run = next((folder for folder in model.parents[:3] if (folder / TABLE).is_file()), None)
+    table = Results.open(run).table if run else pl.DataFrame()
+    if len(table) > 1:
+        table = table.filter(pl.col("trial") == model.parent.name)
+    if len(table) != 1:
+        raise InputError(
+            f"cost.init is paid, but no results say what {model} cost. Set cost.init=sunk."
+        )
+    return float(table["cost"][0])
+
+
+def _sunk_costs(trial: Trial, data: TrainingData) -> dict[str, float]:
+    """What the user chose to pay for after all."""
+    recipe, pool = trial.recipe, trial.study.data.replay
+    replay = init = 0.0
+    if recipe.cost.init == "paid" and recipe.init == PRETRAIN:
+        earlier = trial.pretraining().record or {}
+        init = float(pool["core_hours"].sum()) + _compute_cost(earlier["measured"], recipe.cost)
+    else:
+        if recipe.cost.init == "paid" and recipe.init:
+            init = starting_model_cost(trial.study.inits[recipe.init].path)
+        if recipe.cost.replay == "paid":
+            replay = label_core_hours(pool, data.replay, clean_slabs=False)
+    return {"replay_core_hours": replay, "init_core_hours": init}
+
+
+def result_row(trial: Trial) -> dict[str, Any]:
+    """The trial must have a record."""
+    recipe, study, record = trial.recipe, trial.study, trial.record or {}
+    sources = {
+        "train": _source_text(recipe.data.train),
+        "val": _source_text(recipe.data.val),
+        "test": {name: _source_text(given) for name, given in recipe.data.test.items()},
+        "replay": _source_text(list(recipe.data.replay)) or None,
+    }
+    row = _dotted({**trial.settings, "init": recipe.init, "data": sources})
+    row |= {
+        "status": record["status"],
+        "error": record.get("error"),
+        "trial": trial.key,
+        "path": str(trial.folder),
+    }
+    if record["status"] != "ok":
+        return row
+
+    data, measured = study.data.composed(recipe), record["measured"]
+    evaluated = pl.concat([frames["geometry"] for frames in study.data.sets.values()])
+    labels = label_core_hours(
+        study.data.pool, data.new, clean_slabs=recipe.train.target == "adsorption"
+    )
+    sunk = _sunk_costs(trial, data)
+    return row | {
+        "n_train_frames": len(data.new),
+        "n_train_systems": data.new["sid"].n_unique(),
+        "n_train_slabs": data.new["slab_id"].drop_nulls().n_unique(),
+        "n_replay_frames": len(data.replay),
+        "n_leaked_frames": data.new["geometry"].is_in(evaluated.implode()).sum(),
+        "cost": labels + sum(sunk.values()) + _compute_cost(measured, recipe.cost),
+        "label_core_hours": labels,
+        **sunk,
+        **{
+            f"{name}_label_core_hours": frames["core_hours"].sum()
+            for name, frames in study.data.sets.items()
+        },
+        **measured,
+    }

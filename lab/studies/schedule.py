@@ -1,0 +1,115 @@
+"""Which trial runs next, and the results so far. Finished trials are found on disk and never run again."""
+
+import logging
+from collections import deque
+from statistics import fmean
+from typing import Any
+
+from lab.cluster.tune import Job
+from lab.config.sweep import Sweep
+from lab.reporting.results import write_table
+from lab.reporting.text import number, recipe_name
+from lab.studies.clock import duration
+from lab.studies.rows import result_row
+from lab.studies.searches import Point, Search
+from lab.studies.trial import RECORD, Study
+
+log = logging.getLogger(__name__)
+
+
+class SweepSchedule:
+    def __init__(self, study: Study, config: Sweep, search: Search) -> None:
+        self.study, self.search = study, search
+        self.seeds, self.total = config.all_seeds, config.n_points * len(config.all_seeds)
+        self.rows: dict[str, dict[str, Any] | None] = {}  # by trial, in the search's order
+        self.waiting: deque[Job] = deque()
+        self.open_points: list[tuple[Point, list[str]]] = []
+        self.searched = False
+        self.n_running = self.most_running = 0
+        # A grid's points are all known, so its table is whole from the start.
+        while not self.searched and (config.is_grid or not self.waiting):
+            self._take_point()
+        self._write()
+        if done := len(self.ended):
+            log.info("%d of %d trials have finished before.", done, self.total)
+
+    @property
+    def ended(self) -> list[dict[str, Any]]:
+        return [row for row in self.rows.values() if row]
+
+    @property
+    def exhausted(self) -> bool:
+        return self.searched and not self.waiting
+
+    def next_job(self) -> Job | None:
+        while not self.waiting and not self.searched:
+            self._take_point()
+        if not self.waiting:
+            return None
+        self.n_running += 1
+        self.most_running = max(self.most_running, self.n_running)
+        return self.waiting.popleft()
+
+    def job_ended(self, job: Job, crashed: bool) -> None:
+        trial = self.study.trial(job.settings)
+        if crashed and not trial.finished:
+            trial.fail("its process died, twice; it may have run out of memory")
+        self.rows[trial.key] = row = result_row(trial)
+        self._write()
+        self._tell()
+        self.n_running -= 1
+        outcome = (
+            f"failed: {row['error']}"
+            if row["error"]
+            else f"val force MAE {number(row['val_force_mae'])} meV/Å"
+        )
+        seconds = [row["trial_seconds"] for row in self.ended if row["status"] == "ok"]
+        done, pace = len(self.ended), fmean(seconds or [0]) / self.most_running
+        name = recipe_name(job.settings, list(job.settings))
+        log.info(
+            "[%d/%d] %s: %s. About %s left.",
+            done,
+            self.total,
+            name,
+            outcome,
+            duration(pace * (self.total - done)),
+        )
+
+    def _take_point(self) -> None:
+        point = self.search.ask()
+        if point is None:
+            self.searched = True
+            return
+        keys = []
+        for seed in self.seeds:
+            trial = self.study.trial(changes := {**point, "seed": seed})
+            keys.append(trial.key)
+            if trial.key in self.rows:  # another spelling of the same settings
+                self.total -= 1
+            elif trial.finished:
+                self.rows[trial.key] = result_row(trial)
+            else:
+                (trial.folder / RECORD).unlink(missing_ok=True)  # a failed trial gets another go
+                self.rows[trial.key] = None
+                self.waiting.append(Job(trial.key, changes))
+        self.open_points.append((point, keys))
+        self._tell()
+
+    def _tell(self) -> None:
+        """The search hears of validation errors only."""
+        for point, keys in [
+            entry for entry in self.open_points if all(self.rows[key] for key in entry[1])
+        ]:
+            self.open_points.remove((point, keys))
+            rows = [row for key in keys if (row := self.rows[key]) and row["status"] == "ok"]
+            errors = [
+                row["val_energy_mae"] if row["val_force_mae"] is None else row["val_force_mae"]
+                for row in rows
+            ]
+            self.search.tell(
+                point, (fmean(row["cost"] for row in rows), fmean(errors)) if rows else None
+            )
+
+    def _write(self) -> None:
+        if self.ended:
+            write_table(self.ended, self.study.folder)

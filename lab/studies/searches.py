@@ -1,0 +1,89 @@
+"""Ways through a space. Each hands out points, and hears what they cost and scored."""
+
+import json
+from collections import deque
+from pathlib import Path
+from typing import Any, Protocol
+
+from lab.config.sweep import Axis, Sweep
+from lab.files import read_record, write_record
+
+Point = dict[str, Any]
+PATIENCE = 10  # repeated suggestions before drawing at random
+
+
+class Search(Protocol):
+    def ask(self) -> Point | None:
+        """None once all points are out."""
+
+    def tell(self, point: Point, outcome: tuple[float, float] | None) -> None:
+        """Mean cost and validation error; None if every seed failed."""
+
+
+class GridSearch:
+    def __init__(self, config: Sweep) -> None:
+        self.waiting = deque(config.grid())
+
+    def ask(self) -> Point | None:
+        return self.waiting.popleft() if self.waiting else None
+
+    def tell(self, point: Point, outcome: tuple[float, float] | None) -> None:
+        pass
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+class OptunaSearch:
+    """TPE over cost and validation error. Points are written down as they are asked, and come first on a rerun."""
+
+    def __init__(self, config: Sweep, journal: Path) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.config, self.journal = config, journal
+        self.recorded: list[Point] = read_record(journal)["points"] if journal.exists() else []
+        seed = (config.search.seed + len(self.recorded)) % 2**32
+        self.guided = optuna.samplers.TPESampler(
+            seed=seed, n_startup_trials=max(4, min(10, config.n_points // 3))
+        )
+        self.random = optuna.samplers.RandomSampler(seed)
+        self.study = optuna.create_study(directions=["minimize", "minimize"])
+        self.failed = optuna.trial.TrialState.FAIL
+        self.asked: dict[str, optuna.Trial] = {}
+        for point in self.recorded:
+            if all(axis.holds(point[key]) for key, axis in config.space.items()):
+                self.study.enqueue_trial(
+                    {
+                        k: _text(v) if config.space[k].kind == "choice" else v
+                        for k, v in point.items()
+                    }
+                )
+
+    def ask(self) -> Point | None:
+        repeats = 0
+        while len(self.asked) < self.config.n_points:
+            self.study.sampler = self.guided if repeats < PATIENCE else self.random
+            trial = self.study.ask()
+            point = {key: _suggest(trial, key, axis) for key, axis in self.config.space.items()}
+            if _text(point) not in self.asked:
+                self.asked[_text(point)] = trial
+                if point not in self.recorded:
+                    self.recorded.append(point)
+                    write_record(self.journal, {"points": self.recorded})
+                return point
+            self.study.tell(trial, state=self.failed)  # which samplers ignore
+            repeats += 1
+        return None
+
+    def tell(self, point: Point, outcome: tuple[float, float] | None) -> None:
+        self.study.tell(self.asked[_text(point)], outcome, state=None if outcome else self.failed)
+
+
+def _suggest(trial: Any, key: str, axis: Axis) -> Any:
+    if axis.kind == "choice":
+        return json.loads(trial.suggest_categorical(key, [_text(value) for value in axis.values]))
+    if axis.kind == "randint":
+        return trial.suggest_int(key, *axis.values)
+    return trial.suggest_float(key, *axis.values, log=axis.kind == "loguniform")

@@ -1,0 +1,85 @@
+"""`lab sweep` and `lab demo`: many recipes on Ray Tune, ending in a front."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lab.cluster.tune import run_jobs
+from lab.config.loading import SHIPPED, Config, Override, load_sweep
+from lab.config.sweep import Sweep
+from lab.files import PathLike, digest
+from lab.reporting.page import report
+from lab.reporting.results import Results, write_table
+from lab.studies.opening import open_study
+from lab.studies.schedule import SweepSchedule
+from lab.studies.searches import GridSearch, OptunaSearch, Search
+from lab.studies.trial import Study
+from lab.training.hardware import usable_cores
+from models.errors import InputError
+
+
+def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
+    """Trains every point of the space once per seed. Running it again resumes or extends it."""
+    settings = load_sweep(config, overrides)
+    cores = settings.resources.cores or 1
+    settings = settings.model_copy(
+        update={"resources": settings.resources.model_copy(update={"cores": cores})}
+    )
+    with open_study(
+        settings, out, _planned(settings), settings.n_points * len(settings.all_seeds)
+    ) as study:
+        schedule = SweepSchedule(study, settings, _search(settings, study))
+        if not schedule.exhausted:
+            run_jobs(
+                _run_trial,
+                study,
+                schedule,
+                study.folder / "tune",
+                cores,
+                settings.resources.gpus,
+                usable_cores(),
+            )
+        write_table(schedule.ended, study.folder)
+        report(study.folder)
+    if all(row["status"] == "failed" for row in schedule.ended):
+        raise InputError(f"Every trial failed. The first: {schedule.ended[0]['error']}.")
+    return Results.open(study.folder)
+
+
+def demo(out: PathLike = "demo") -> Results:
+    """A small sweep of slab count and frames per relaxation, on spin-polarised DFT data."""
+    return sweep(SHIPPED / "demo.yaml", out=out)
+
+
+def _planned(settings: Sweep) -> list[dict[str, Any]]:
+    """A grid's trials; for a search, each listed value and bound beside the first of the others."""
+    first = {key: axis.values[0] for key, axis in settings.space.items()}
+    extremes = [
+        first | {key: value} for key, axis in settings.space.items() for value in axis.values
+    ]
+    points = settings.grid() if settings.is_grid else extremes or [first]
+    return [{**point, "seed": seed} for point in points for seed in settings.all_seeds]
+
+
+def _search(settings: Sweep, study: Study) -> Search:
+    if settings.is_grid:
+        return GridSearch(settings)
+    name = digest([sorted(settings.space), settings.search.seed, study.data.digest])
+    return OptunaSearch(settings, study.folder / f"search-{name}.json")
+
+
+def _run_trial(
+    study: Study, changes: dict[str, Any], tell: Callable[[dict[str, Any]], None]
+) -> dict[str, Any]:
+    trial = study.trial(changes)
+    try:
+        trial.run(lambda progress: tell(progress.history[-1]))
+    except Exception as error:  # one trial's failure is a result, and the sweep goes on
+        known = isinstance(error, InputError | FloatingPointError)
+        trial.fail(str(error) if known else f"{type(error).__name__}: {error}")
+        return {"failed": True}
+    measured = (trial.record or {})["measured"]
+    return {
+        key: value
+        for key, value in measured.items()
+        if key.startswith("val_") and value is not None
+    }

@@ -1,0 +1,27 @@
+"""Which device and how many threads a run gets."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def best_device(gpus: float | None = None) -> torch.device:
+    """CUDA when present, unless `gpus` is 0."""
+    return torch.device("cuda" if gpus != 0 and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def threads(count: int | None) -> Iterator[None]:
+    """Left to itself, a run takes at most 4: small batches gain nothing from more, and are billed for them."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or min(before, 4))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,130 @@
+"""From gradients to new weights: clipping, the schedule, freezing, AdamW or SOAP, and averaging."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lab.config.recipe import TrainSettings
+from lab.training.soap import Moments
+from models.learned import LearnedPotential
+
+# By optimiser and whether the model was trained before. Measured: see docs/training.md.
+LEARNING_RATES = {
+    ("soap", False): 0.04,
+    ("adamw", False): 0.04,
+    ("soap", True): 0.01,
+    ("adamw", True): 0.01,
+}
+# New models also move all elements together, at this rate. What is learned from one element then
+# carries to those with little data.
+SHARED_RATE = 1.0
+
+
+class Block(NamedTuple):
+    """Part of a parameter that gets a direction of its own."""
+
+    parameter: int
+    rows: Tensor | None  # of the element axis; the others have no gradient
+    shared: bool
+
+    def take(self, gradient: Tensor) -> Tensor:
+        if self.shared:
+            gradient = gradient.sum(0)
+        elif self.rows is not None:
+            gradient = gradient.index_select(0, self.rows)
+        return gradient.reshape(-1, *torch.atleast_2d(gradient).shape[-2:])
+
+    def move(self, weight: Tensor, direction: Tensor, rate: float) -> None:
+        if self.shared:
+            weight.sub_(direction.view(weight.shape[1:]), alpha=rate * SHARED_RATE)
+        elif self.rows is not None:
+            weight.index_add_(0, self.rows, direction.view(-1, *weight.shape[1:]), alpha=-rate)
+        else:
+            weight.sub_(direction.view_as(weight), alpha=rate)
+
+
+class Optimizer(nn.Module):
+    """A module only so that its state can be saved."""
+
+    def __init__(
+        self, model: LearnedPotential, settings: TrainSettings, species: Tensor, pretrained: bool
+    ) -> None:
+        """`species`: the rows of the element table that the training data holds."""
+        super().__init__()
+        self.settings = settings
+        self.peak_rate = settings.learning_rate or LEARNING_RATES[settings.optimizer, pretrained]
+        named = [(name, weight) for name, weight in model.named_parameters() if weight.numel()]
+        self.weights = [weight for _, weight in named]
+        self.roles = [model.role(name) for name, _ in named]
+        groups: dict[tuple[int, ...], list[Block]] = defaultdict(list)
+        for index, (weight, role) in enumerate(zip(self.weights, self.roles, strict=True)):
+            blocks = [Block(index, species if role.first_axis == "element" else None, shared=False)]
+            if role.first_axis == "element" and not pretrained:
+                blocks.append(Block(index, None, shared=True))
+            for block in blocks:
+                groups[block.take(weight).shape[1:]].append(block)
+        self.groups = list(groups.values())
+        stacks = (
+            torch.cat([b.take(self.weights[b.parameter].detach()) for b in group])
+            for group in self.groups
+        )
+        self.moments = nn.ModuleList(
+            Moments(stack, settings.optimizer == "soap") for stack in stacks
+        )
+        self.average = nn.Buffer(nn.utils.parameters_to_vector(self.weights).detach())
+        self.usual_norm = nn.Buffer(self.average.new_zeros(()))
+
+    def rate(self, step: int) -> float:
+        """Rises during the warm-up, then falls linearly to zero. `step` counts from 1."""
+        steps, warmup = self.settings.steps, self.settings.warmup * self.settings.steps
+        return self.peak_rate * min(
+            step / max(warmup, 1), (steps - step + 1) / max(steps - warmup, 1), 1
+        )
+
+    def frozen_depths(self, step: int) -> range:
+        """Gradual thawing frees them from the top down, over the first half of training."""
+        depth = self.settings.freeze
+        if self.settings.thaw == "gradual":
+            depth -= (step - 1) * 2 * depth // self.settings.steps
+        return range(depth)
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], step: int) -> None:
+        self._clip(gradients)
+        rate, frozen = self.rate(step), self.frozen_depths(step)
+        rates = [0.0 if role.depth in frozen else rate * role.rate for role in self.roles]
+        if self.settings.weight_decay:
+            torch._foreach_mul_(
+                list(self.weights), [1 - r * self.settings.weight_decay for r in rates]
+            )
+        for group, moments in zip(self.groups, self.moments, strict=True):
+            parts = [block.take(gradients[block.parameter]) for block in group]
+            directions = moments.direction(torch.cat(parts), step).split([len(p) for p in parts])  # type: ignore[operator]
+            for block, direction in zip(group, directions, strict=True):
+                block.move(self.weights[block.parameter], direction, rates[block.parameter])
+        decay = min(
+            self.settings.ema, step / (step + 9)
+        )  # short memory while the weights move fast
+        self.average.lerp_(nn.utils.parameters_to_vector(self.weights), 1 - decay)
+
+    def _clip(self, gradients: Sequence[Tensor]) -> None:
+        """To a multiple of the recent norm, which needs no knowledge of the data's scale."""
+        norm = nn.utils.get_total_norm(gradients)
+        if not norm.isfinite():
+            raise FloatingPointError("the gradient is not finite; lower train.learning_rate")
+        if not self.usual_norm:
+            self.usual_norm.copy_(norm)
+        if self.settings.clip and norm > (limit := self.settings.clip * self.usual_norm):
+            torch._foreach_mul_(list(gradients), limit / norm)
+            norm = limit
+        self.usual_norm.lerp_(norm, 0.1)
+
+    @torch.no_grad()
+    def set_weights(self, vector: Tensor) -> None:
+        for weight, values in zip(
+            self.weights, vector.split([w.numel() for w in self.weights]), strict=True
+        ):
+            weight.copy_(values.view_as(weight))

@@ -1,0 +1,1 @@
+"""Interatomic potentials: tensors in, tensors out."""

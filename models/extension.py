@@ -1,0 +1,46 @@
+"""A trained potential with room for new elements and conditions, and the same predictions."""
+
+import torch
+from torch import Tensor, nn
+
+from models.learned import Blueprint, LearnedPotential
+
+
+def _with_rows(values: Tensor, count: int, axis: int = 0) -> Tensor:
+    """Appends rows that are the mean of the others: a new element starts as an average one."""
+    extra = values.mean(axis, keepdim=True).repeat_interleave(count - values.shape[axis], axis)
+    return torch.cat([values, extra], axis)
+
+
+@torch.no_grad()
+def extended(
+    base: LearnedPotential, blueprint: Blueprint, generator: torch.Generator
+) -> LearnedPotential:
+    """`blueprint` must list the base's elements, fidelities and conditions first, in their order."""
+    model = LearnedPotential(blueprint)
+    n_elements = len(blueprint.domain.elements)
+    state = base.network.state_dict()
+    for name, _ in base.network.named_parameters():
+        if base.network.role(name).first_axis == "element":
+            state[name] = _with_rows(state[name], n_elements)
+    model.network.load_state_dict(state)
+    model.scales.copy_(base.scales)
+
+    # A new fidelity starts as the base's default one.
+    names, default = base.domain.fidelities, base.domain.default_fidelity
+    rows = [names.index(name if name in names else default) for name in blueprint.domain.fidelities]
+    model.references.copy_(_with_rows(base.references[rows], n_elements, axis=1))
+
+    if model.film is not None and base.film is None:
+        nn.init.normal_(model.film.embedding, generator=generator)
+    elif model.film is not None and base.film is not None:
+        model.film.output[: len(base.film.output)] = base.film.output
+        for (field, value), row in model.film.rows.items():
+            source = (
+                ("fidelity", default)
+                if field == "fidelity" and value not in names
+                else (field, value)
+            )
+            if source in base.film.rows:
+                model.film.embedding[row] = base.film.embedding[base.film.rows[source]]
+    return model

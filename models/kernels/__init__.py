@@ -1,0 +1,1 @@
+"""Sparse multilinear products: fused loops on the CPU, plain torch on other devices."""

@@ -1,0 +1,1 @@
+"""MACE, with mace-torch's parameters and faster algebra."""

@@ -1,0 +1,34 @@
+"""The contract that every potential keeps."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple, Protocol
+
+from torch import Tensor
+
+from models.batch import Batch
+
+Output = Literal["energy", "forces", "stress", "features"]
+
+
+class Prediction(NamedTuple):
+    """Outputs that were not asked for are None."""
+
+    energy: Tensor  # [structures] eV, float64
+    forces: Tensor | None  # [atoms, 3] eV/Å
+    stress: Tensor | None  # [structures, 3, 3] eV/Å³, with ASE's sign
+    features: Tensor | None  # [atoms, features], invariant to rotation
+
+
+class Potential(Protocol):
+    @property
+    def cutoff(self) -> float:
+        """Å. Batches must hold all pairs within it."""
+
+    @property
+    def outputs(self) -> frozenset[Output]: ...
+
+    @property
+    def conservative(self) -> bool:
+        """Whether the forces are the energy's negative gradient."""
+
+    def __call__(self, batch: Batch, outputs: Collection[Output]) -> Prediction: ...

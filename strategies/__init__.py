@@ -1,0 +1,1 @@
+"""Decisions, as functions of their arguments and a seed."""
