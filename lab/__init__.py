@@ -1,6 +1,7 @@
 """mlip-lab: what each choice in a dataset buys, for machine-learned interatomic potentials.
 
-Names are imported on first use, so that `lab --help` and reading results need neither torch nor Ray.
+Names are imported on first use, so that `lab --help` and reading results need neither torch nor
+Ray.
 """
 
 import importlib
@@ -49,7 +50,8 @@ def __getattr__(name: str) -> Any:
         origin = getattr(find_spec(package), "origin", None)
         if origin and Path(origin).resolve().parents[1] != Path(__file__).resolve().parents[1]:
             raise ImportError(
-                f"{origin} hides mlip-lab's own `{package}` package. Rename it, or run from another folder."
+                f"{origin} hides mlip-lab's own `{package}` package. Rename it, or run from another"
+                " folder."
             )
     module, _, attribute = _API[name].partition(":")
     return getattr(importlib.import_module(module), attribute)

@@ -53,7 +53,10 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def sole_writer(folder: Path, marker: str) -> Iterator[None]:
-    """Locks a folder that is new, empty or marked as ours. A new one is removed if left unmarked."""
+    """Locks a folder that is new, empty or marked as ours.
+
+    A new one is removed if left unmarked.
+    """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder.")
     lock = folder / ".lock"

@@ -58,12 +58,18 @@ class Domain:
     def gap(self, condition: Condition, numbers: Collection[int]) -> str | None:
         """Why the model has no ground for a prediction, if so. `condition` must be complete."""
         if unseen := set(numbers) - self.trained_elements:
-            return f"the model never saw {_symbols(unseen)}; it knows {_symbols(self.trained_elements)}"
+            return (
+                f"the model never saw {_symbols(unseen)}; it knows"
+                f" {_symbols(self.trained_elements)}"
+            )
         for name, value in condition._asdict().items():
             if value not in self.values[name]:
                 known = ", ".join(sorted(str(v) for v in self.values[name] if v is not None))
                 asked = f"a frame without {name}" if value is None else f"{name}={value}"
-                return f"the model never saw {asked}; it knows {known or 'only frames without ' + name}"
+                return (
+                    f"the model never saw {asked}; it knows"
+                    f" {known or 'only frames without ' + name}"
+                )
         return None
 
     def require(self, condition: Condition, numbers: Collection[int], place: str) -> None:

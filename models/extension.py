@@ -16,7 +16,7 @@ def _with_rows(values: Tensor, count: int, axis: int = 0) -> Tensor:
 def extended(
     base: LearnedPotential, blueprint: Blueprint, generator: torch.Generator
 ) -> LearnedPotential:
-    """`blueprint` must list the base's elements, fidelities and conditions first, in their order."""
+    """`blueprint` must list the base's elements, fidelities and conditions first, in order."""
     model = LearnedPotential(blueprint)
     n_elements = len(blueprint.domain.elements)
     state = base.network.state_dict()

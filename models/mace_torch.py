@@ -68,7 +68,8 @@ def build_mace_torch(
             arguments[key] = arguments.get(key) and Irreps(arguments[key])
         if "readout_cls" in arguments:
             arguments["readout_cls"] = modules.readout_classes[arguments["readout_cls"]]
-        return modules.ScaleShiftMACE(
+        constructor: Any = modules.ScaleShiftMACE  # its annotations omit the lists that heads need
+        return constructor(
             **{**arguments, "gate": modules.gate_dict[arguments["gate"]]},
             num_elements=len(elements),
             atomic_numbers=list(elements),

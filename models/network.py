@@ -26,7 +26,10 @@ class ParameterRole(NamedTuple):
 
 
 class Network(nn.Module, ABC):
-    """Built as `cls(shape, elements, n_heads, dtype)`. A shape has `cutoff`, `channels` and `layers`."""
+    """Built as `cls(shape, elements, n_heads, dtype)`.
+
+    A shape has `cutoff`, `channels` and `layers`.
+    """
 
     shape: Any
 

@@ -33,7 +33,8 @@ class Knobs:
 def require(knob: str, asked: int, available: int, what: str) -> None:
     if asked > available:
         raise InputError(
-            f"compose.{knob} is {asked}, but there are only {available} {what}. Lower it, or add data."
+            f"compose.{knob} is {asked}, but there are only {available} {what}. Lower it, or add"
+            " data."
         )
 
 

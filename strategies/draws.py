@@ -34,7 +34,7 @@ def spread_order(n: int, seed: int) -> list[int]:
     """Each of n positions' turn, in an order whose every beginning is spread evenly over them."""
     bits = n.bit_length()
     steps = np.arange(1 << bits)
-    van_der_corput = sum(((steps >> bit) & 1) / 2 ** (bit + 1) for bit in range(bits))
+    van_der_corput = ((steps[:, None] >> np.arange(bits)) & 1) @ 0.5 ** np.arange(1, bits + 1)
     visited = ((van_der_corput + np.random.default_rng(seed).random()) % 1 * n).astype(int)
     first_visits = np.unique(visited, return_index=True)[1]
     return first_visits.argsort().argsort().tolist()

@@ -29,7 +29,7 @@ def choose_replay(
 
 
 def diverse_order(frames: pl.DataFrame, seed: int) -> pl.DataFrame:
-    """Takes turns among sets of elements, within them among formulas, within them among trajectories."""
+    """Takes turns among sets of elements, then among their formulas and trajectories."""
     ordered = frames.sort(frame_priority(frames, seed, "replay"))
     for level in (pl.col("sid"), pl.col("formula"), pl.col("formula").str.replace_all(r"\d", "")):
         ordered = ordered.sort(pl.int_range(pl.len()).over(level), maintain_order=True)

@@ -1,4 +1,7 @@
-"""The commands and their options. Each option is an argument of the Python function of the same name."""
+"""The commands and their options.
+
+Each option is an argument of the Python function of the same name.
+"""
 
 import argparse
 
@@ -70,7 +73,10 @@ def build_parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="SLICE",
-        help="material, new_elements, force_percentile, a catalogue column or a key of the frames' info; may be repeated",
+        help=(
+            "material, new_elements, force_percentile, a catalogue column or a key of the frames'"
+            " info; may be repeated"
+        ),
     )
     scoring.add_argument("--fidelity", metavar="NAME", help="score the data as this fidelity")
     scoring.add_argument(

@@ -71,7 +71,8 @@ def _start_private(scratch: Path, cores: int) -> None:
     home, real_home = scratch / "home", str(Path.home())
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    # Workers import from the folder that Ray starts in, where a user's `models/` would replace ours.
+    # Workers import from the folder that Ray starts in, where a user's `models/` would replace
+    # ours.
     with environment({"HOME": str(home)}), contextlib.chdir(home):
         ray.init(
             address="local",

@@ -66,7 +66,8 @@ def run_jobs(
         if not slots:
             have = f"{available.get('CPU', 0):g} cores and {available.get('GPU', 0):g} GPUs"
             raise InputError(
-                f"A trial needs {cores} cores and {needs['GPU']:g} GPUs, but there are {have}. Lower `resources`."
+                f"A trial needs {cores} cores and {needs['GPU']:g} GPUs, but there are {have}."
+                " Lower `resources`."
             )
 
         def trial(config: dict[str, Any], shared: Any) -> Metrics:

@@ -111,7 +111,8 @@ def _pairs(overrides: Iterable[Override]) -> Iterable[tuple[str, Any]]:
             yield from _pairs(override)
         elif "=" in override:
             key, _, text = override.partition("=")
-            # A bare word is taken as it is: as YAML, a glob or a path with # or : would not survive.
+            # A bare word is taken as it is: as YAML, a glob or a path with # or : would not
+            # survive.
             parsed = (
                 _yaml(text, override)
                 if text[:1] in "[{'\"" or not set(text) & set("/*#:")

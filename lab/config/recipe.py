@@ -54,7 +54,7 @@ class ReplaySource(Source):
 
 
 class Split(Section):
-    fraction: float = Field(0.1, gt=0, lt=1)
+    fraction: float = Field(default=0.1, gt=0, lt=1)
     by: By = "auto"
     seed: Whole = 0
     source: Literal["train", "replay"] = "train"
@@ -126,7 +126,8 @@ class ModelSettings(Section):
         known = [field.name for field in fields(TRAINABLE[self.name].shape)]
         if unknown := sorted(set(self.shape_settings) - set(known)):
             raise ValueError(
-                f"unknown key '{unknown[0]}'; {self.name} has {', '.join([*type(self).model_fields, *known])}"
+                f"unknown key '{unknown[0]}'; {self.name} has"
+                f" {', '.join([*type(self).model_fields, *known])}"
             )
         self.shape()
         return self

@@ -87,11 +87,13 @@ class Sweep(Recipe):
         for key, axis in self.space.items():
             if key.split(".")[0] not in SWEPT_SECTIONS:
                 raise ValueError(
-                    f"space: '{key}' cannot be swept; sweep keys of {', '.join(SWEPT_SECTIONS)}, and list seeds under `seeds`"
+                    f"space: '{key}' cannot be swept; sweep keys of {', '.join(SWEPT_SECTIONS)},"
+                    " and list seeds under `seeds`"
                 )
             if self.is_grid and axis.kind != "choice":
                 raise ValueError(
-                    f"space: '{key}' is a range, which a grid cannot cover; list values, or use optuna"
+                    f"space: '{key}' is a range, which a grid cannot cover; list values, or use"
+                    " optuna"
                 )
         if self.is_grid and self.search.trials is not None and self.search.method is None:
             raise ValueError("search: `trials` needs `method: optuna`")
@@ -99,7 +101,8 @@ class Sweep(Recipe):
             raise ValueError("seeds: a seed is listed twice")
         if (count := self.n_points * len(self.all_seeds)) > MAX_TRIALS:
             raise ValueError(
-                f"space: {count} trials are more than the limit of {MAX_TRIALS}; use optuna with fewer"
+                f"space: {count} trials are more than the limit of {MAX_TRIALS}; use optuna with"
+                " fewer"
             )
         return self
 

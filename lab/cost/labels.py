@@ -32,7 +32,8 @@ def priced(frames: pl.DataFrame, settings: CostSettings) -> tuple[pl.DataFrame, 
         factor, exponent = laws.get(fidelity, (settings.label_seconds, settings.label_exponent))
         origin = "fitted to the measured frames" if fidelity in laws else "as nothing was measured"
         notes.append(
-            f"estimated for {missing} frames of fidelity {fidelity} as {factor:.3g} core-seconds x atoms^{exponent:.2g}, {origin}"
+            f"estimated for {missing} frames of fidelity {fidelity} as {factor:.3g} core-seconds x"
+            f" atoms^{exponent:.2g}, {origin}"
         )
     if (known := frames["core_seconds"].count()) or not notes:
         notes.insert(0, f"measured for {known} frames")
@@ -55,7 +56,7 @@ def paid_frames(pool: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
 
 
 def label_core_hours(pool: pl.DataFrame, chosen: pl.DataFrame, clean_slabs: bool) -> float:
-    """With `clean_slabs`, each slab's own relaxation is paid once, as an adsorption energy needs it.
+    """With `clean_slabs`, each slab's own relaxation is paid once, for adsorption energies.
 
     Where the pool lacks that relaxation, it counts as an average trajectory on the slab.
     """

@@ -8,7 +8,7 @@ from models.errors import InputError
 
 
 def points(table: pl.DataFrame, settings: Sequence[str], x: str, y: str) -> pl.DataFrame:
-    """A row per recipe, cheapest first: the means of its numbers, and `n_seeds`, `<y>_sem`, `on_front`, `tied`.
+    """A row per recipe, cheapest first: its means, `n_seeds`, `<y>_sem`, `on_front` and `tied`.
 
     `tied` marks a point that noise cannot separate from the front: its mean is within two standard
     errors of the best cheaper recipe's. `path` is that of the seed with the lowest `y`.

@@ -54,19 +54,21 @@ def _gas_energy(
             f"{formula} lacks atoms of its clean slab, {slab_formula}. Check their slab_id."
         )
     adsorbate = Formula.from_dict(dict(+atoms))
-    if name in gas:
+    if name and name in gas:
         return gas[name]
     isomers = {key: energy for key, energy in gas.items() if _formula(key) == adsorbate}
     if len(set(isomers.values())) > 1:
         raise InputError(
-            f"data.gas_references: {' and '.join(isomers)} are both {adsorbate}, and a frame of {formula} "
-            "does not say which it holds. Give frames an `adsorbate`, or give energies per element."
+            f"data.gas_references: {' and '.join(isomers)} are both {adsorbate}, and a frame of"
+            f" {formula} does not say which it holds. Give frames an `adsorbate`, or give energies"
+            " per element."
         )
     if isomers:
         return next(iter(isomers.values()))
     if missing := sorted(set(+atoms) - set(gas)):
         raise InputError(
-            f"data.gas_references has no energy for {adsorbate} or for {', '.join(missing)}. Add it."
+            f"data.gas_references has no energy for {adsorbate} or for {', '.join(missing)}."
+            " Add it."
         )
     return sum(gas[symbol] * count for symbol, count in (+atoms).items())
 

@@ -72,7 +72,7 @@ class Frame:
     @property
     def free(self) -> Array:
         """[atoms] whether each atom may move at all."""
-        return ~self.pinned.all(axis=1)
+        return np.asarray(~self.pinned.all(axis=1))
 
     def encode(self) -> bytes:
         return _encoder.encode([getattr(self, name) for name in self.__slots__])

@@ -67,19 +67,24 @@ def slab_id(frame: Frame) -> str | None:
         f"{x:.2f}"
         for x in (*sorted(np.linalg.norm([a, b], axis=1)), np.linalg.norm(np.cross(a, b)))
     ]
+    fixed = own & ~frame.free
+    pattern = _top_layer(frame, fixed, np.cross(a, b)) if fixed.any() else []
     formula = hill_formula(frame.numbers[own]) or "slab"
-    return f"{formula}-{digest([mesh, _layers(frame, own & ~frame.free, np.cross(a, b))])[:6]}"
+    return f"{formula}-{digest([mesh, hill_formula(frame.numbers[fixed]), pattern])[:6]}"
 
 
-def _layers(frame: Frame, fixed: Array, normal: Array) -> list[list[int]]:
-    """Each fixed atom's element and its neighbours' in the same layer: alike in any order and position."""
-    numbers = frame.numbers[fixed].astype(int)
-    if not len(numbers):
-        return []
+def _top_layer(frame: Frame, fixed: Array, normal: Array) -> list[list[int]]:
+    """Each element of the fixed layer next to the surface, with its neighbours in that layer.
+
+    It tells arrangements of one alloy apart, and is alike in any atom order and at any step.
+    """
+    heights = frame.positions @ normal / np.linalg.norm(normal)
+    distances = np.abs(heights[fixed, None] - heights[frame.free]).min(axis=1, initial=np.inf)
+    layer = fixed & (np.abs(heights - heights[fixed][distances.argmin()]) < LAYER_THICKNESS)
+    numbers = frame.numbers[layer].astype(int)
     reach = 2 * BOND_TOLERANCE * covalent_radii[numbers].max()
     search = NeighborList(cutoff=reach, full_list=True, n_threads=1)
-    first, second, vectors = search.compute(frame.positions[fixed], frame.cell, frame.pbc, "ijD")
-    level = np.abs(vectors @ normal) < LAYER_THICKNESS * np.linalg.norm(normal)
+    first, second = search.compute(frame.positions[layer], frame.cell, frame.pbc, "ij")
     return sorted(
-        [int(z), *sorted(numbers[second[level & (first == i)]].tolist())] for i, z in enumerate(numbers)
+        [int(z), *sorted(numbers[second[first == i]].tolist())] for i, z in enumerate(numbers)
     )

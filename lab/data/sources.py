@@ -58,7 +58,7 @@ def find(sources: Iterable[PathLike]) -> list[Found]:
 
 
 def _search(folder: Path) -> Iterator[Path]:
-    """Files in formats that can hold labels. Stores, and so the output of studies, are passed over."""
+    """Files in formats that can hold labels. Stores and studies are passed over."""
     formats = {}
     for path in sorted(folder.glob("[!.]*")):
         if path.is_dir():

@@ -62,7 +62,10 @@ def resolve_rule(frames: pl.DataFrame, by: By) -> By:
     if by != "auto":
         return by
     on_slab = frames["slab_id"].is_not_null()
-    if 2 * on_slab.sum() > len(frames) and _units(frames, TIES["slab"]).filter(on_slab).n_unique() > 1:
+    if (
+        2 * on_slab.sum() > len(frames)
+        and _units(frames, TIES["slab"]).filter(on_slab).n_unique() > 1
+    ):
         return "slab"
     return "trajectory" if _units(frames, TIES["trajectory"]).n_unique() > 1 else "block"
 
@@ -105,7 +108,8 @@ def _held(frames: pl.DataFrame, rule: Rule, by: str, name: str) -> pl.Series:
     names, sizes = eligible.alias("unit").value_counts().sort("unit")
     if len(names) < 2:
         raise InputError(
-            f"{name}: the data has {'only one' if len(names) else 'no'} {by}. Split by another rule, or give a file."
+            f"{name}: the data has {'only one' if len(names) else 'no'} {by}. Split by another"
+            " rule, or give a file."
         )
     n_held = min(max(round(rule.fraction * len(names)), 1), len(names) - 1)
     # One giant unit, held out, would leave little to train on.
@@ -137,7 +141,9 @@ def split(
     }
     sets = {
         name: (
-            frames.filter(masks.get(way, ~new) for way, new in is_new.items()),
+            frames.filter(
+                pl.lit(masks[way]) if way in masks else ~new for way, new in is_new.items()
+            ),
             str(rules[name].by),
         )
         for name, masks in drawn.items()
@@ -156,7 +162,7 @@ def split(
 
 
 def without_held_out(replay: pl.DataFrame, pool: pl.DataFrame, held: pl.DataFrame) -> pl.DataFrame:
-    """Drops replay frames that show a held-out structure, or a slab, run or group that training lacks."""
+    """Drops replay frames of a held-out structure, or of a slab, run or group only held out."""
     leaks = pl.col("geometry").is_in(held["geometry"].implode())
     for column in ("slab_id", "sid", "group"):
         unseen = (

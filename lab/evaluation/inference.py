@@ -39,7 +39,8 @@ def predict(
 ) -> tuple[Array, list[Array]]:
     """Energies in eV and, for each structure, forces in eV/Å, with no constraint applied.
 
-    Fidelity, spin treatment, charge and spin come from each structure's `info`. `fidelity` overrides it.
+    Fidelity, spin treatment, charge and spin come from each structure's `info`. `fidelity`
+    overrides it.
     """
     potential = load_model(model).to(best_device())
     listed = [structures] if isinstance(structures, Atoms) else structures
@@ -56,7 +57,7 @@ def predict(
 
 
 class LabCalculator(Calculator):
-    implemented_properties = ["energy", "free_energy", "forces", "stress"]  # noqa: RUF012
+    implemented_properties = ["energy", "free_energy", "forces", "stress"]
 
     def __init__(self, model: LearnedPotential, fidelity: str | None) -> None:
         super().__init__()
@@ -98,5 +99,8 @@ class LabCalculator(Calculator):
 
 
 def calculator(model: Model, *, fidelity: str | None = None) -> Calculator:
-    """An ASE calculator. It reads `fidelity`, `is_spin_off`, `charge` and `spin` from `atoms.info`."""
+    """An ASE calculator.
+
+    It reads `fidelity`, `is_spin_off`, `charge` and `spin` from `atoms.info`.
+    """
     return LabCalculator(load_model(model).to(best_device()), fidelity)

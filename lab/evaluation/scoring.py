@@ -77,11 +77,13 @@ def evaluate(
         names = names or [name for name in USUAL_SLICES if frames[name].n_unique() > 1]
         known = (before or potential).domain.trained_elements
         result["slices"] = {
-            name: errors.with_columns(value=slice_values(name, frames, library, known))
-            .group_by("value")
-            .agg(frames=pl.len(), **aggregations)
-            .sort("value")
-            .to_dicts()
+            name: (
+                errors.with_columns(value=slice_values(name, frames, library, known))
+                .group_by("value")
+                .agg(frames=pl.len(), **aggregations)
+                .sort("value")
+                .to_dicts()
+            )
             for name in names
         }
     return result
@@ -93,7 +95,7 @@ def listed_by(model: LearnedPotential, frames: pl.DataFrame) -> pl.DataFrame:
 
 
 def _require_scorable(model: LearnedPotential, frames: pl.DataFrame) -> None:
-    """Elements that the model lists but was not trained on are scored, as they were in its study."""
+    """Elements that the model lists but was not trained on are scored, as in its study."""
     domain = model.domain
     if frames.is_empty():
         raise InputError("The data has no labelled frame.")
@@ -102,5 +104,6 @@ def _require_scorable(model: LearnedPotential, frames: pl.DataFrame) -> None:
     for name in set(frames["fidelity"]) - {UNNAMED_FIDELITY, *domain.fidelities}:
         known = ", ".join(domain.fidelities)
         raise InputError(
-            f"The model never saw fidelity '{name}'; it knows {known}. To score the data as one of those, name it with --fidelity."
+            f"The model never saw fidelity '{name}'; it knows {known}. To score the data as one of"
+            " those, name it with --fidelity."
         )

@@ -41,7 +41,10 @@ Slicer = Callable[[pl.DataFrame, Library, Collection[int]], pl.Series]
 
 
 def material_class(elements: set[int]) -> str:
-    """AQCat25's classes, by what a material holds besides metals. Without any metal it is organic."""
+    """AQCat25's classes, by what a material holds besides metals.
+
+    Without any metal it is organic.
+    """
     if elements <= NON_METALS:
         return "organic"
     classes = {(True, True): "both", (True, False): "metalloid", (False, True): "non-metal"}
@@ -93,6 +96,7 @@ def slice_values(
     values = [library.read(frame_id).info.get(name) for frame_id in frames["frame_id"]]
     if all(value is None for value in values):
         raise InputError(
-            f"No frame has '{name}'. Slice by a key of their info, or by: {', '.join([*SLICERS, *SCHEMA])}."
+            f"No frame has '{name}'. Slice by a key of their info, or by:"
+            f" {', '.join([*SLICERS, *SCHEMA])}."
         )
     return pl.Series([None if value is None else str(value) for value in values])

@@ -87,9 +87,9 @@ def _irreps(irreps: Inert) -> list[tuple[int, int, int]]:
 
 
 def _text(irreps: Inert | None) -> str | None:
-    return irreps and "+".join(
-        f"{n}x{ell}{'e' if parity == 1 else 'o'}" for n, ell, parity in _irreps(irreps)
-    )
+    if irreps is None:
+        return None
+    return "+".join(f"{n}x{ell}{'e' if parity == 1 else 'o'}" for n, ell, parity in _irreps(irreps))
 
 
 def head_names(model: Inert) -> list[str]:

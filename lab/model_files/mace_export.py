@@ -26,8 +26,8 @@ def to_mace_torch(
         )
     if model.blueprint.conditioning == "every_layer" and network.shape.layers > 1:
         raise InputError(
-            "This model's condition cannot be folded in: mace-torch has no bias between its layers. "
-            "Train with model.conditioning=input."
+            "This model's condition cannot be folded in: mace-torch has no bias between its layers."
+            " Train with model.conditioning=input."
         )
     elements = sorted(domain.trained_elements)
     species = [domain.elements.index(number) for number in elements]
@@ -47,7 +47,7 @@ def to_mace_torch(
         )
         state["scale_shift.scale"].copy_(model.scales[head])
     for interaction, layer in zip(module.interactions, network.each_layer(), strict=True):
-        interaction.avg_num_neighbors = float(layer.divisor)
+        interaction.avg_num_neighbors.copy_(layer.divisor)
     return module
 
 

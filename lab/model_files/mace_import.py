@@ -37,11 +37,13 @@ def read_mace_torch(path: Path) -> LearnedPotential:
     kind = source.kind if isinstance(source, Inert) else type(source).__name__
     if kind not in ("MACE", "ScaleShiftMACE"):
         raise InputError(
-            f"{path} holds a {kind}. Give a MACE or ScaleShiftMACE, as mace_run_train writes in NAME.model."
+            f"{path} holds a {kind}. Give a MACE or ScaleShiftMACE, as mace_run_train writes in"
+            " NAME.model."
         )
     if hasattr(source, "joint_embedding"):
         raise InputError(
-            f"{path} embeds {', '.join(source.embedding_specs)} in mace-torch's own way, which is not supported."
+            f"{path} embeds {', '.join(source.embedding_specs)} in mace-torch's own way, which is"
+            " not supported."
         )
     try:
         return _convert(source, path).eval()
@@ -84,9 +86,11 @@ def _convert(source: Inert, path: Path) -> LearnedPotential:
                 elements, {Condition(name): frozenset(elements) for name in names}, default
             ),
             heads={name: head for head, name in enumerate(names)},
-            dtype="float64"
-            if weights["node_embedding.linear.weight"].dtype == torch.float64
-            else "float32",
+            dtype=(
+                "float64"
+                if weights["node_embedding.linear.weight"].dtype == torch.float64
+                else "float32"
+            ),
         )
     )
     shift = weights.get("scale_shift.shift", torch.zeros(1)).double().reshape(-1, 1)
@@ -121,7 +125,7 @@ def _fill_mace(
 
 
 def _on_our_paths(weight: Tensor, tensor: Tensor, max_ell: int, order: int, degree: int) -> Tensor:
-    """The same polynomials, if the file couples along other paths, as cuEquivariance's reduced ones."""
+    """The same polynomials, if the file couples along other paths, as cuEquivariance does."""
     dense = tensor.double().movedim(-1, 0).reshape(tensor.shape[-1], 2 * degree + 1, -1).numpy()
     theirs, ours = symmetrise(dense, max_ell, order)[0], polynomials(max_ell, order, degree)[0]
     if theirs.shape == ours.shape and np.allclose(theirs, ours, atol=1e-5):
@@ -151,4 +155,4 @@ def _fill_mace_torch(module: Any, weights: dict[str, Tensor], divisors: list[flo
     ]:
         raise KeyError(missing[0])
     for interaction, divisor in zip(module.interactions, divisors, strict=True):
-        interaction.avg_num_neighbors = divisor
+        interaction.avg_num_neighbors.fill_(divisor)

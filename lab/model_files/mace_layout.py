@@ -1,4 +1,7 @@
-"""Where each of mace-torch's weights lives in our MACE. Import and export both follow this table."""
+"""Where each of mace-torch's weights lives in our MACE.
+
+Import and export both follow this table.
+"""
 
 from collections.abc import Iterator
 from math import sqrt
@@ -11,19 +14,19 @@ from models.mace.network import Mace
 
 
 class Link(NamedTuple):
-    """theirs = factor * ours.flatten()[index]."""
+    """theirs = factor * ours.flatten()[places]."""
 
     theirs: str
     ours: Tensor
-    index: Tensor
+    places: Tensor
     factor: Tensor | float = 1.0
 
     def export(self) -> Tensor:
-        return self.factor * self.ours.flatten()[self.index]
+        return self.factor * self.ours.flatten()[self.places]
 
     def fill(self, theirs: Tensor) -> None:
-        self.ours.data.view(-1)[self.index] = (
-            theirs.reshape(self.index.shape).to(self.ours) / self.factor
+        self.ours.data.view(-1)[self.places] = (
+            theirs.reshape(self.places.shape).to(self.ours) / self.factor
         )
 
 

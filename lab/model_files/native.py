@@ -36,9 +36,8 @@ def save_model(model: LearnedPotential, folder: Path) -> None:
 def read_model(folder: Path) -> LearnedPotential:
     record = read_record(folder / DESCRIPTION)
     try:
-        shape = TypeAdapter(ARCHITECTURES[record["architecture"]].shape).validate_python(
-            record["shape"]
-        )
+        shape_class = ARCHITECTURES[record["architecture"]].shape
+        shape = TypeAdapter(shape_class).validate_python(record["shape"])
         domain = record["domain"]
         seen = {
             Condition(*(row[f] for f in Condition._fields)): frozenset(row["elements"])

@@ -30,7 +30,10 @@ def _axis_title(column: str) -> str:
 
 
 def front_figure(results: Results, x: str, y: str) -> go.Figure:
-    """Colour follows the first knob with few values, and shape the second. Tied points are hollow."""
+    """Colour follows the first knob with few values, and shape the second.
+
+    Tied points are hollow.
+    """
     points, figure = results.points(x, y), go.Figure()
     front = points.filter("on_front")
     line = {"color": INK, "width": 1.5, "shape": "hv"}
@@ -67,7 +70,8 @@ def front_figure(results: Results, x: str, y: str) -> go.Figure:
                 "width": 3,
             },
             text=[
-                f"{escape(recipe_name(row, results.knobs))}<br>{number(row[y])} for {number(row[x])}"
+                f"{escape(recipe_name(row, results.knobs))}<br>{number(row[y])} for"
+                f" {number(row[x])}"
                 for row in rows
             ],
             hoverinfo="text",

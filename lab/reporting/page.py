@@ -79,7 +79,10 @@ def render(results: Results) -> str:
 
 
 def notebook_view(results: Results) -> str:
-    return f'<iframe srcdoc="{escape(render(results))}" style="width:100%;height:760px;border:0"></iframe>'
+    return (
+        f'<iframe srcdoc="{escape(render(results))}"'
+        ' style="width:100%;height:760px;border:0"></iframe>'
+    )
 
 
 def report(*folders: PathLike, to: PathLike | None = None) -> Path:
@@ -91,8 +94,8 @@ def report(*folders: PathLike, to: PathLike | None = None) -> Path:
         for other in others:
             if other.study["sets"]["val"]["digest"] != first.study["sets"]["val"]["digest"]:
                 raise InputError(
-                    f"{other.folder} and {first.folder} were validated on different frames, so one front "
-                    "would mislead. Give them the same data.val."
+                    f"{other.folder} and {first.folder} were validated on different frames, so one"
+                    " front would mislead. Give them the same data.val."
                 )
         sets = {
             n: s

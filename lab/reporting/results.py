@@ -40,7 +40,8 @@ class Results:
         path = Path(folder).absolute()
         if not (path / TABLE).is_file() or not (path / STUDY).is_file():
             raise InputError(
-                f"{folder} holds no results. Give the --out folder of a run that has finished a trial."
+                f"{folder} holds no results. Give the --out folder of a run that has finished a"
+                " trial."
             )
         study, table = read_record(path / STUDY), pl.read_parquet(path / TABLE, glob=False)
         # The folder may have moved since it was written.

@@ -77,7 +77,10 @@ def legend(results: Results) -> str:
     unit = "Force MAE in meV/Å" if error_column(results) == "val_force_mae" else "Energy MAE in meV"
     if results.table["seed"].n_unique() == 1:
         return f"{unit}, from one seed."
-    return f"{unit}: mean ± standard error over seeds. ~ marks a recipe that noise cannot separate from the best cheaper one."
+    return (
+        f"{unit}: mean ± standard error over seeds. ~ marks a recipe that noise cannot separate"
+        " from the best cheaper one."
+    )
 
 
 def baselines(results: Results, best: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -115,8 +118,8 @@ def cautions(results: Results) -> list[str]:
         return notes
     if results.knobs and (short := (table["late_gain"].fill_null(0) > UNDERTRAINED).sum()):
         notes.append(
-            f"{short} of {len(table)} trials were still improving in their last third. More train.steps "
-            "would lower their errors, and may widen the gaps between compositions."
+            f"{short} of {len(table)} trials were still improving in their last third. More"
+            " train.steps would lower their errors, and may widen the gaps between compositions."
         )
     if unseen := (table["val_unseen_share"] > 0).sum():
         notes.append(

@@ -1,4 +1,4 @@
-"""Opens a study's folder: reads the data and checks every planned trial before anything is trained."""
+"""Opens a study's folder: reads the data and checks every trial before any is trained."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -72,7 +72,8 @@ def _check(trials: Sequence[Trial], study: Study) -> None:
             )
         if recipe.train.replay_fraction and not recipe.data.replay:
             raise InputError(
-                "train.replay_fraction needs data to replay. Set data.replay and compose.replay_size."
+                "train.replay_fraction needs data to replay. Set data.replay and"
+                " compose.replay_size."
             )
         if (knobs := (recipe.compose.model_dump_json(), recipe.seed)) not in compositions:
             compositions[knobs] = study.data.composed(recipe)
@@ -87,7 +88,8 @@ def _check(trials: Sequence[Trial], study: Study) -> None:
     longest = study.data.pool.group_by(SYSTEM).len()["len"].sort()[-1]
     if (k := max(trial.recipe.compose.k_frames or 0 for trial in trials)) > longest:
         log.warning(
-            "compose.k_frames is %d, but the longest trajectory has %d frames, so all are taken whole.",
+            "compose.k_frames is %d, but the longest trajectory has %d frames, so all are taken"
+            " whole.",
             k,
             longest,
         )
@@ -95,5 +97,6 @@ def _check(trials: Sequence[Trial], study: Study) -> None:
         t.recipe.compose.replay_size or t.recipe.init == PRETRAIN for t in trials
     ):
         log.warning(
-            "data.replay is given, but none is used. Set compose.replay_size to a number or to `all`."
+            "data.replay is given, but none is used. Set compose.replay_size to a number or to"
+            " `all`."
         )

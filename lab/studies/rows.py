@@ -1,4 +1,7 @@
-"""A trial's row of the results table. The bill is worked out here, so prices can change without training."""
+"""A trial's row of the results table.
+
+The bill is worked out here, so prices can change without training.
+"""
 
 import json
 from collections.abc import Mapping

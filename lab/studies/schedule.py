@@ -1,4 +1,7 @@
-"""Which trial runs next, and the results so far. Finished trials are found on disk and never run again."""
+"""Which trial runs next, and the results so far.
+
+Finished trials are found on disk and never run again.
+"""
 
 import logging
 from collections import deque

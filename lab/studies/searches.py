@@ -36,7 +36,10 @@ def _text(value: Any) -> str:
 
 
 class OptunaSearch:
-    """TPE over cost and validation error. Points are written down as they are asked, and come first on a rerun."""
+    """TPE over cost and validation error.
+
+    Points are written down as they are asked, and come first on a rerun.
+    """
 
     def __init__(self, config: Sweep, journal: Path) -> None:
         import optuna

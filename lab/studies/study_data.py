@@ -106,7 +106,8 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
         }
         if rules and parts[source].is_empty():
             raise InputError(
-                f"data: '{min(rules)}' is split from the replay data, but there is none. Set data.replay."
+                f"data: '{min(rules)}' is split from the replay data, but there is none. Set"
+                " data.replay."
             )
         parts[source], drawn = split(parts[source], rules)
         for name, (frames, by) in drawn.items():
@@ -118,7 +119,8 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     notes.insert(0, f"Training pool: {_size(pool)}.")
     if settings.replay:
         notes.append(
-            f"Replay pool: {_size(replay)}, after {len(parts['replay']) - len(replay)} were set aside as held out or clean slabs."
+            f"Replay pool: {_size(replay)}, after {len(parts['replay']) - len(replay)} were set"
+            " aside as held out or clean slabs."
         )
     hours = ", ".join(f"{name} {frames['core_hours'].sum():.3g}" for name, frames in sets.items())
     notes += [cost_note, f"Evaluation labels are not in `cost`. In core-hours: {hours}."]
@@ -127,7 +129,8 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     for name, frames in sets.items():
         if leaked := frames["geometry"].is_in(pool["geometry"].implode()).sum():
             notes.append(
-                f"{leaked} of the {len(frames)} frames of {name} are in the training data too, so its errors will look too low."
+                f"{leaked} of the {len(frames)} frames of {name} are in the training data too, so"
+                " its errors will look too low."
             )
             log.warning("%s", notes[-1])
 

@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def train(config: Config, *overrides: Override, out: PathLike) -> Results:
-    """Trains one recipe into `out`. Running it again resumes it. The result serves as a model too."""
+    """Trains one recipe into `out`.
+
+    Running it again resumes it. The result serves as a model too.
+    """
     recipe = load(Recipe, config, overrides)
     steps = recipe.train.steps
 

@@ -196,10 +196,12 @@ class Trial:
             pl.concat(ids).write_parquet(partial)
         measured |= {
             "train_core_hours": progress.cpu_seconds / 3600,
-            "train_gpu_hours": progress.wall_seconds
-            / 3600
-            * (recipe.resources.gpus or 1)
-            * (device.type == "cuda"),
+            "train_gpu_hours": (
+                progress.wall_seconds
+                / 3600
+                * (recipe.resources.gpus or 1)
+                * (device.type == "cuda")
+            ),
             "n_new_frames_seen": progress.new_frames_seen,
             "n_replay_frames_seen": progress.replay_frames_seen,
             "conditioning": model.blueprint.conditioning,
@@ -211,7 +213,10 @@ class Trial:
 
 
 def _validation_sample(frames: pl.DataFrame, settings: TrainSettings) -> pl.DataFrame:
-    """Checks during training take about a tenth of its time at most. A prediction costs a third of a step."""
+    """Checks during training take about a tenth of its time at most.
+
+    A prediction costs a third of a step.
+    """
     count = max(
         LEAST_VALIDATION_FRAMES, settings.steps * settings.batch_size * 3 // (10 * VALIDATIONS)
     )

@@ -1,4 +1,7 @@
-"""Which frames each step sees. Batches hold about equal numbers of atoms, and follow from the seed."""
+"""Which frames each step sees.
+
+Batches hold about equal numbers of atoms, and follow from the seed.
+"""
 
 from collections.abc import Iterator
 from itertools import count
@@ -9,12 +12,16 @@ from lab.data.frame import Array
 
 
 def _stream(sizes: Array, frames_per_step: float, seed: tuple[int, int]) -> Iterator[list[int]]:
-    """Shuffled epochs, cut so that a step gets `frames_per_step` on average. A step may get none."""
+    """Shuffled epochs, cut so that a step gets `frames_per_step` on average.
+
+    A step may get none.
+    """
     if not len(sizes):
         yield from ([] for _ in count())
     allowance = min(frames_per_step, len(sizes)) * sizes.mean()
     epochs = (np.random.default_rng([*seed, epoch]).permutation(len(sizes)) for epoch in count())
-    credit, batch = allowance, []
+    credit = allowance
+    batch: list[int] = []
     for index in (int(index) for epoch in epochs for index in epoch):
         while credit < sizes[index] / 2:
             yield batch

@@ -41,7 +41,10 @@ class Labels(NamedTuple):
 
 
 class Examples:
-    """The rows of a catalogue, by position. They are read when first asked for, and kept while there is room."""
+    """The rows of a catalogue, by position.
+
+    They are read when first asked for, and kept while there is room.
+    """
 
     def __init__(self, library: Library, frames: pl.DataFrame, blueprint: Blueprint) -> None:
         self.library, self.frames, self.blueprint = library, frames, blueprint

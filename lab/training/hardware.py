@@ -18,7 +18,7 @@ def best_device(gpus: float | None = None) -> torch.device:
 
 @contextmanager
 def threads(count: int | None) -> Iterator[None]:
-    """Left to itself, a run takes at most 4: small batches gain nothing from more, and are billed for them."""
+    """By default at most 4: small batches gain little from more, and are billed for them."""
     before = torch.get_num_threads()
     torch.set_num_threads(count or min(before, 4))
     try:

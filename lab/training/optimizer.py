@@ -18,32 +18,24 @@ LEARNING_RATES = {
     ("soap", True): 0.01,
     ("adamw", True): 0.01,
 }
-# New models also move all elements together, at this rate. What is learned from one element then
-# carries to those with little data.
-SHARED_RATE = 1.0
 
 
 class Block(NamedTuple):
-    """Part of a parameter that gets a direction of its own."""
+    """The part of a parameter that the data can teach."""
 
     parameter: int
-    rows: Tensor | None  # of the element axis; the others have no gradient
-    shared: bool
+    rows: Tensor | None  # of the element axis, if it has one
 
-    def take(self, gradient: Tensor) -> Tensor:
-        if self.shared:
-            gradient = gradient.sum(0)
-        elif self.rows is not None:
-            gradient = gradient.index_select(0, self.rows)
-        return gradient.reshape(-1, *torch.atleast_2d(gradient).shape[-2:])
+    def take(self, tensor: Tensor) -> Tensor:
+        """As a stack of matrices."""
+        part = tensor if self.rows is None else tensor.index_select(0, self.rows)
+        return part.reshape(-1, *torch.atleast_2d(part).shape[-2:])
 
     def move(self, weight: Tensor, direction: Tensor, rate: float) -> None:
-        if self.shared:
-            weight.sub_(direction.view(weight.shape[1:]), alpha=rate * SHARED_RATE)
-        elif self.rows is not None:
-            weight.index_add_(0, self.rows, direction.view(-1, *weight.shape[1:]), alpha=-rate)
-        else:
+        if self.rows is None:
             weight.sub_(direction.view_as(weight), alpha=rate)
+        else:
+            weight.index_add_(0, self.rows, direction.view(-1, *weight.shape[1:]), alpha=-rate)
 
 
 class Optimizer(nn.Module):
@@ -61,11 +53,8 @@ class Optimizer(nn.Module):
         self.roles = [model.role(name) for name, _ in named]
         groups: dict[tuple[int, ...], list[Block]] = defaultdict(list)
         for index, (weight, role) in enumerate(zip(self.weights, self.roles, strict=True)):
-            blocks = [Block(index, species if role.first_axis == "element" else None, shared=False)]
-            if role.first_axis == "element" and not pretrained:
-                blocks.append(Block(index, None, shared=True))
-            for block in blocks:
-                groups[block.take(weight).shape[1:]].append(block)
+            block = Block(index, species if role.first_axis == "element" else None)
+            groups[block.take(weight).shape[1:]].append(block)
         self.groups = list(groups.values())
         stacks = (
             torch.cat([b.take(self.weights[b.parameter].detach()) for b in group])

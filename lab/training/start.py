@@ -1,4 +1,4 @@
-"""The model at step 0: a new one fitted to the data's scales, or a trained one made ready for it."""
+"""The model at step 0: a new one scaled to the data, or a trained one made ready for it."""
 
 import logging
 from collections.abc import Mapping
@@ -75,8 +75,9 @@ def blueprint_for(recipe: Recipe, data: TrainingData, base: Blueprint | None) ->
     target = recipe.train.target
     if data.new[ENERGY_COLUMNS[target]].null_count() == len(data.new) and target == "adsorption":
         raise InputError(
-            "train.target is adsorption, but no training frame has an adsorption energy. Give frames an "
-            "`adsorption_energy`, or include the clean slabs and set data.gas_references."
+            "train.target is adsorption, but no training frame has an adsorption energy. Give"
+            " frames an `adsorption_energy`, or include the clean slabs and set"
+            " data.gas_references."
         )
     gas = dict(data.gas_references) if target == "adsorption" else {}
     if base is None:
@@ -115,14 +116,15 @@ def _check_compatible(recipe: Recipe, base: Blueprint, conditioning: Conditionin
     order = ["none", "input", "every_layer"]
     if order.index(conditioning) < order.index(base.conditioning):
         raise InputError(
-            f"model.conditioning is {conditioning}, but init was trained with {base.conditioning}. Remove the setting."
+            f"model.conditioning is {conditioning}, but init was trained with {base.conditioning}."
+            " Remove the setting."
         )
 
 
 def starting_model(
     recipe: Recipe, data: TrainingData, base: LearnedPotential | None, device: torch.device
 ) -> LearnedPotential:
-    blueprint = blueprint_for(recipe, data, base and base.blueprint)
+    blueprint = blueprint_for(recipe, data, base.blueprint if base else None)
     generator = torch.Generator().manual_seed(recipe.seed)
     if base is None:
         model = LearnedPotential(blueprint)
@@ -171,7 +173,8 @@ def plain_references(
         if rule != "linear" and fidelity == blueprint.domain.default_fidelity:
             symbols = ", ".join(chemical_symbols[z] for z in unknown)
             raise InputError(
-                f"train.references is {rule}, but data.isolated_atoms has no energy for {symbols}. Add it."
+                f"train.references is {rule}, but data.isolated_atoms has no energy for {symbols}."
+                " Add it."
             )
         return fit_references(formulas, energies, elements)
     prior = np.nan_to_num(prior)
@@ -217,7 +220,8 @@ def _corrections(
     if error(new_only) - error(refitted) < max(OTHER_SCALE, error(refitted)):
         return new_only
     log.warning(
-        "The energies of fidelity '%s' have another zero than init's, so its references were refitted.",
+        "The energies of fidelity '%s' have another zero than init's, so its references were"
+        " refitted.",
         fidelity,
     )
     return refitted

@@ -17,7 +17,7 @@ FAST_MATH = {"contract", "reassoc"}  # not "nnan": a NaN must reach the caller
 
 compiled = numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
 threaded = numba.njit(cache=True, nogil=True, parallel=True)
-_inlined = numba.njit(fastmath=FAST_MATH, forceinline=True, no_cpython_wrapper=True)
+_inlined = numba.njit(fastmath=FAST_MATH, forceinline=True, no_cpython_wrapper=True)  # type: ignore[call-overload]
 
 
 @_inlined

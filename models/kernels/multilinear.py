@@ -23,7 +23,7 @@ def _is_needed(node: Any) -> bool:
     """Unlike `needs_input_grad`, this knows that a pass for the weights skips the geometry."""
     if node is None:
         return False
-    return hasattr(node, "variable") or torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    return hasattr(node, "variable") or torch._C._will_engine_execute_node(node)
 
 
 class _Partials(torch.autograd.Function):

@@ -69,7 +69,7 @@ def _tables(paths: Sequence[Path]) -> Tables:
 
 @compiled
 def _atoms(
-    part: int, bounds: Flat, sizes: Any, graph: Any, tables: Tables, operands: Any, partials: Any
+    part: Any, bounds: Flat, sizes: Any, graph: Any, tables: Tables, operands: Any, partials: Any
 ) -> None:
     """Adds one thread's atoms to each partial that is not empty."""
     n_atoms, n_pairs, n_paths, channels = sizes
@@ -174,7 +174,9 @@ class NeighbourSum(nn.Module):
     def forward(
         self, harmonics: Tensor, weights: Tensor, features: Tensor, neighbours: Neighbours
     ) -> Tensor:
-        """[edges, m], [pairs, paths, channels], [m, atoms, channels] -> [m of each path, atoms, channels]."""
+        """[edges, m], [pairs, paths, channels], [m, atoms, channels] -> [m of each path, atoms,
+        channels].
+        """
         if not features.is_cpu:
             return self.portable(harmonics, weights, features, neighbours)
         kernel = partial(

@@ -7,7 +7,7 @@ are combinations of others (8 of 23 are independent for scalars at third order).
 
 from functools import cache
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,8 +39,8 @@ def _coupled(max_ell: int, order: int) -> list[tuple[int, int, Array]]:
     return sorted(products, key=lambda entry: entry[:2])
 
 
-def symmetrise(dense: Array, max_ell: int, order: int) -> tuple[Array, Array]:
-    """[paths, components, size^order] -> coefficients [paths, components, monomials], and their factors."""
+def symmetrise(dense: Array, max_ell: int, order: int) -> tuple[Array, NDArray[Any]]:
+    """[paths, m, size^order] -> coefficients [paths, m, monomials], and each monomial's factors."""
     size = (max_ell + 1) ** 2
     factors = np.sort(np.indices((size,) * order).reshape(order, -1), axis=0)
     keys = np.ravel_multi_index(tuple(factors), (size,) * order)
@@ -50,7 +50,7 @@ def symmetrise(dense: Array, max_ell: int, order: int) -> tuple[Array, Array]:
     return coefficients.transpose(1, 2, 0), factors.T[first]
 
 
-def polynomials(max_ell: int, order: int, degree: int) -> tuple[Array, Array]:
+def polynomials(max_ell: int, order: int, degree: int) -> tuple[Array, NDArray[Any]]:
     """Each of mace-torch's paths to one degree, symmetrised."""
     wanted = (degree, (-1) ** degree)
     dense = np.stack([entry[2] for entry in _coupled(max_ell, order) if entry[:2] == wanted])
@@ -82,7 +82,7 @@ class ProductBasis(NamedTuple):
 def product_basis(max_ell: int, max_out: int, correlation: int) -> ProductBasis:
     one = (max_ell + 1) ** 2
     path_counts: list[list[int]] = [[] for _ in range(max_out + 1)]
-    reductions: list[Array] = []
+    reductions: list[NDArray[Any]] = []
     weigh: list[tuple[int, int, int, float]] = []
     terms: list[tuple[int, tuple[int, ...], float]] = []  # output row, factors, coefficient
     for degree in range(max_out + 1):

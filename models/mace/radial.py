@@ -30,7 +30,10 @@ def soft(lengths: Tensor, bond: Tensor) -> Tensor:
 
 
 def zbl(lengths: Tensor, bond: Tensor, charges: Tensor, power: int) -> Tensor:
-    """Ziegler-Biersack-Littmark energy per pair, with mace-torch's screening length. `charges` is [pairs, 2]."""
+    """Ziegler-Biersack-Littmark energy per pair, with mace-torch's screening length.
+
+    `charges` is [pairs, 2].
+    """
     reduced = lengths * (charges**0.3).sum(1) / (0.4543 * 0.529)
     screening = sum(weight * torch.exp(-decay * reduced) for weight, decay in ZBL_SCREENING)
     return COULOMB * charges.prod(1) / lengths * screening * envelope(lengths / bond, power)

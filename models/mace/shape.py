@@ -1,4 +1,7 @@
-"""The sizes and variants that define a MACE. The defaults are those of mace-torch's ScaleShiftMACE, but narrower."""
+"""The sizes and variants that define a MACE.
+
+The defaults are those of mace-torch's ScaleShiftMACE, but narrower.
+"""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -37,7 +37,8 @@ def read(path: Path) -> Iterator[Atoms]:
             block = [row for _, row in islice(lines, min(int(line), 10**9) + 1)]
             if len(block) <= int(line) or _ends_early(block[1:]):
                 raise InputError(
-                    f"the file is cut off at line {number + len(block)}. Copy it again, or remove that frame"
+                    f"the file is cut off at line {number + len(block)}. Copy it again, or remove"
+                    " that frame"
                 )
             try:
                 atoms = next(read_xyz(io.StringIO(line + "".join(block)), 0))
