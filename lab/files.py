@@ -59,7 +59,7 @@ def sole_writer(folder: Path, marker: str) -> Iterator[None]:
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder.")
-    lock = folder / ".lock"
+    lock = folder / f".{marker}.lock"
     if not lock.exists() and not (folder / marker).exists() and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files. Give a new or empty folder.")
     created = [path for path in (folder, *folder.parents) if not path.exists()]

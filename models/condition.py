@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
-UNNAMED_FIDELITY = "default"
+UNNAMED_FIDELITY = "default"  # what training calls data that states none
 
 
 class Condition(NamedTuple):
-    fidelity: str = UNNAMED_FIDELITY
-    is_spin_off: bool | None = None  # None where the data does not say
+    """None where it is not stated."""
+
+    fidelity: str | None = None
+    is_spin_off: bool | None = None
     charge: int = 0
     spin: int | None = None  # multiplicity

@@ -27,7 +27,7 @@ class Film(nn.Module):
         self.output = nn.Parameter(torch.zeros(n_sites, WIDTH, channels, dtype=dtype))
 
     def forward(self, conditions: Sequence[Condition]) -> Tensor:
-        """-> [sites, structures, channels]. A value that training never saw adds nothing."""
+        """-> [sites, structures, channels]."""
         items = [condition._asdict().items() for condition in conditions]
         chosen = self.embedding.new_tensor([[row in item for row in self.rows] for item in items])
         hidden = nn.functional.silu(chosen @ self.embedding / sqrt(len(Condition._fields)))

@@ -15,10 +15,11 @@ class Domain:
     elements: tuple[int, ...]  # the model's table, which may list elements that training lacked
     seen: dict[Condition, frozenset[int]] = field(hash=False)  # the elements under each condition
     default_fidelity: str = UNNAMED_FIDELITY
+    any_fidelity: bool = False  # for files from elsewhere that do not say what they were trained on
 
     @cached_property
     def fidelities(self) -> list[str]:
-        return list(dict.fromkeys(condition.fidelity for condition in self.seen))
+        return list(dict.fromkeys(str(condition.fidelity) for condition in self.seen))
 
     @cached_property
     def trained_elements(self) -> frozenset[int]:
@@ -31,7 +32,7 @@ class Domain:
 
     def complete(self, asked: Condition, numbers: Collection[int]) -> Condition:
         """Fills what `asked` leaves open the way that the training data did."""
-        fidelity = self.default_fidelity if asked.fidelity == UNNAMED_FIDELITY else asked.fidelity
+        fidelity = (not self.any_fidelity and asked.fidelity) or self.default_fidelity
         is_spin_off = asked.is_spin_off
         if is_spin_off is None:
             is_spin_off = self._usual_spin_treatment(fidelity, set(numbers))
@@ -54,6 +55,20 @@ class Domain:
             return None if None in by_flag else next(iter(by_flag), None)
         magnetic = by_flag[False] - by_flag[True]
         return bool(magnetic) and not elements & magnetic
+
+    def nearest(self, condition: Condition) -> Condition:
+        """With each value that training never saw replaced by the plainest one that it did."""
+        values = zip(Condition._fields, condition, self._plainest, strict=True)
+        return Condition._make(
+            value if value in self.values[name] else plain for name, value, plain in values
+        )
+
+    @cached_property
+    def _plainest(self) -> Condition:
+        usual = [
+            condition for condition in self.seen if condition.fidelity == self.default_fidelity
+        ]
+        return min(usual, key=lambda c: (abs(c.charge), c.spin or 0, bool(c.is_spin_off)))
 
     def gap(self, condition: Condition, numbers: Collection[int]) -> str | None:
         """Why the model has no ground for a prediction, if so. `condition` must be complete."""

@@ -1,8 +1,11 @@
 """A trained potential with room for new elements and conditions, and the same predictions."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
+from models.condition import Condition
 from models.learned import Blueprint, LearnedPotential
 
 
@@ -26,21 +29,19 @@ def extended(
     model.network.load_state_dict(state)
     model.scales.copy_(base.scales)
 
-    # A new fidelity starts as the base's default one.
-    names, default = base.domain.fidelities, base.domain.default_fidelity
-    rows = [names.index(name if name in names else default) for name in blueprint.domain.fidelities]
-    model.references.copy_(_with_rows(base.references[rows], n_elements, axis=1))
+    # A new fidelity, charge or spin starts as what the base would have taken it for.
+    def in_base(field: str, value: Any) -> Any:
+        return getattr(base.domain.nearest(Condition()._replace(**{field: value})), field)
 
+    rows = [
+        base.domain.fidelities.index(in_base("fidelity", name))
+        for name in blueprint.domain.fidelities
+    ]
+    model.references.copy_(_with_rows(base.references[rows], n_elements, axis=1))
     if model.film is not None and base.film is None:
         nn.init.normal_(model.film.embedding, generator=generator)
     elif model.film is not None and base.film is not None:
         model.film.output[: len(base.film.output)] = base.film.output
-        for (field, value), row in model.film.rows.items():
-            source = (
-                ("fidelity", default)
-                if field == "fidelity" and value not in names
-                else (field, value)
-            )
-            if source in base.film.rows:
-                model.film.embedding[row] = base.film.embedding[base.film.rows[source]]
+        rows = [base.film.rows[field, in_base(field, value)] for field, value in model.film.rows]
+        model.film.embedding.copy_(base.film.embedding[rows])
     return model

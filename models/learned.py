@@ -18,6 +18,7 @@ from models.network import AtomInputs, ParameterRole
 from models.potential import Output, Prediction
 
 Conditioning = Literal["none", "input", "every_layer"]
+CONDITIONING = ParameterRole(depth=-1)  # outside the layers, so never frozen
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class LearnedPotential(nn.Module):
 
     def role(self, parameter: str) -> ParameterRole:
         owner, _, name = parameter.partition(".")
-        return self.network.role(name) if owner == "network" else ParameterRole(depth=-1)
+        return self.network.role(name) if owner == "network" else CONDITIONING
 
     def initialise(self, generator: torch.Generator, sample: Batch) -> None:
         if self.film is not None:
@@ -104,16 +105,13 @@ class LearnedPotential(nn.Module):
         return Prediction(energy, forces, stress, features if "features" in outputs else None)
 
     def _atom_inputs(self, batch: Batch) -> tuple[AtomInputs, Tensor]:
-        """Also each atom's fidelity. One that training never saw counts as the default."""
-        names = self.domain.fidelities
-        default = names.index(self.domain.default_fidelity)
-        rows = [
-            names.index(c.fidelity) if c.fidelity in names else default for c in batch.conditions
-        ]
+        """Also each atom's fidelity. Evaluation may ask for conditions that training lacked."""
+        conditions = [self.domain.nearest(condition) for condition in batch.conditions]
+        rows = [self.domain.fidelities.index(str(c.fidelity)) for c in conditions]
         fidelity = batch.structure.new_tensor(rows)[batch.structure]
         shifts = None
         if self.film is not None:
-            shifts = self.film(batch.conditions).index_select(1, batch.structure)
+            shifts = self.film(conditions).index_select(1, batch.structure)
         return AtomInputs(self.species[batch.numbers], self.heads[fidelity], shifts), fidelity
 
 

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 SPIN_SLABS = ROOT / "tune_spaces" / "data" / "spin-slabs"
 TINY = {"channels": 8, "cutoff": 4.0, "max_ell": 2, "radial_widths": [16]}
 ELEMENTS = (1, 6, 8, 14, 29)
-PLAIN = Condition()
+PLAIN = Condition("default")
 
 
 def labelled(atoms, **info):
@@ -96,17 +96,35 @@ def batch_of(structures, cutoff, condition=PLAIN):
     )
 
 
-def random_model(
-    architecture="mace", conditions=(PLAIN,), conditioning="none", dtype="float64", **shape
+def new_model(
+    structures,
+    architecture="mace",
+    conditions=(PLAIN,),
+    conditioning="none",
+    dtype="float64",
+    **shape,
 ):
-    """No weight is left at a special value, so that nothing can go wrong unseen."""
+    """As training would start it on these structures."""
+    elements = tuple(sorted({int(number) for atoms in structures for number in atoms.numbers}))
     domain = Domain(
-        ELEMENTS, dict.fromkeys(conditions, frozenset(ELEMENTS)), conditions[0].fidelity
+        elements, dict.fromkeys(conditions, frozenset(elements)), conditions[0].fidelity
     )
-    settings = TRAINABLE[architecture].shape(**{"channels": 6, "cutoff": 4.0, **shape})
-    model = LearnedPotential(Blueprint(architecture, settings, domain, conditioning, dtype=dtype))
-    generator = torch.Generator().manual_seed(0)
-    model.initialise(generator, batch_of(awkward_structures(), model.cutoff, conditions[0]))
+    blueprint = Blueprint(
+        architecture, TRAINABLE[architecture].shape(**shape), domain, conditioning, dtype=dtype
+    )
+    model = LearnedPotential(blueprint)
+    model.initialise(
+        torch.Generator().manual_seed(0), batch_of(structures, model.cutoff, conditions[0])
+    )
+    return model.eval()
+
+
+def random_model(architecture="mace", **settings):
+    """Small, and with no weight left at a special value, so that nothing can go wrong unseen."""
+    model = new_model(
+        awkward_structures(), architecture, **{"channels": 6, "cutoff": 4.0, **settings}
+    )
+    generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for tensor in (*model.parameters(), model.references):
             tensor += 0.1 * torch.randn(tensor.shape, generator=generator, dtype=tensor.dtype)

@@ -67,3 +67,21 @@ def test_the_target_decides_the_labels_and_the_bill(runs, tmp_path):
     del config["data"]["gas_references"]
     with pytest.raises(lab.InputError, match="no training frame has an adsorption energy"):
         lab.train(config, "train.target=adsorption", out=tmp_path / "none")
+
+
+def test_clean_slabs_serve_other_files_and_count_in_a_trials_identity(runs, tmp_path):
+    frames = ase.io.read(runs[0], ":")
+    ase.io.write(tmp_path / "val.xyz", frames[-4:])
+    data = {
+        "train": tmp_path / "train.xyz",
+        "val": tmp_path / "val.xyz",
+        "gas_references": "aqcat25",
+    }
+    config = {"data": data, "model": TINY, "train": {"steps": 0, "target": "adsorption"}}
+    tables = []
+    for _ in range(2):
+        ase.io.write(tmp_path / "train.xyz", frames[:-4])
+        tables.append(lab.train(config, out=tmp_path / "run").table)
+        frames[-5].calc.results["energy"] -= 50
+    assert tables[0]["n_train_frames"][0] == 12
+    assert tables[1]["val_energy_mae"][0] > tables[0]["val_energy_mae"][0] + 30_000

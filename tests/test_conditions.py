@@ -37,7 +37,7 @@ def waters(stiffness, offset, seeds=range(30), **info):
 )
 def test_two_surfaces_are_not_averaged_by_default(first, second, tmp_path):
     ase.io.write(tmp_path / "a.xyz", waters(1, 0, **first) + waters(-1, 0, **second))
-    config = {"data": {"train": tmp_path / "a.xyz"}, "model": TINY, "train": {"steps": 80}}
+    config = {"data": {"train": tmp_path / "a.xyz"}, "model": TINY, "train": {"steps": 160}}
     result = lab.train(config, out=tmp_path / "auto")
     scores = result.table.row(0, named=True)
     assert scores["conditioning"] == "input"
@@ -116,3 +116,32 @@ def test_conditions_that_are_unseen_or_impossible(info, message):
     atoms.info.update(info)
     with pytest.raises(lab.InputError, match=message):
         lab.predict(model, [atoms])
+
+
+def test_unnamed_data_beside_named_data_is_a_fidelity_of_its_own(tmp_path):
+    ase.io.write(tmp_path / "few.xyz", waters(1, 0, range(10)))
+    ase.io.write(tmp_path / "many.xyz", waters(1, -500, range(100, 140), fidelity="xtb"))
+    config = {
+        "data": {"train": [tmp_path / "few.xyz", tmp_path / "many.xyz"]},
+        "model": TINY,
+        "train": {"steps": 30},
+    }
+    result = lab.train(config, out=tmp_path / "run")
+    first_listed, other = (
+        lab.predict(result, [molecule("H2O")], fidelity=name)[0] for name in (None, "xtb")
+    )
+    assert first_listed - other == pytest.approx(500, abs=1)
+
+
+def test_pretraining_tells_spin_states_apart(tmp_path):
+    ase.io.write(tmp_path / "new.xyz", waters(1, 0, spin=1))
+    ase.io.write(
+        tmp_path / "old.xyz",
+        waters(1, 0, range(50, 60), spin=1) + waters(-1, 0, range(50, 60), spin=3),
+    )
+    data = {"train": tmp_path / "new.xyz", "replay": tmp_path / "old.xyz"}
+    result = lab.train(
+        {"data": data, "init": "pretrain", "model": TINY, "train": {"steps": 1}},
+        out=tmp_path / "run",
+    )
+    assert result.table["conditioning"][0] == "input"

@@ -95,3 +95,8 @@ def test_wrong_command_or_name():
 @pytest.mark.parametrize("study", sorted(path.stem for path in SHIPPED.glob("*.yaml")))
 def test_shipped_studies_load_by_name(study):
     assert load_sweep(study, []).n_points > 1
+
+
+@pytest.mark.parametrize("test", ["a.xyz", {"by": "slab"}, {"path": "a.xyz"}])
+def test_a_single_test_set_needs_no_name(test):
+    assert list(load(Recipe, {"data": {"train": "a", "test": test}}).data.test) == ["test"]

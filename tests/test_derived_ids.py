@@ -77,3 +77,12 @@ def test_only_slabs_get_a_slab_id():
 def test_real_trajectories_give_their_authors_counts(pattern, expected, shared):
     summary = lab.info(shared / pattern)
     assert (summary["frames"], summary["systems"], summary["slabs"]) == expected
+
+
+def test_a_named_adsorbate_is_not_a_clean_slab(tmp_path):
+    starts = {"O": covered(0, "O", "fcc"), "Au": covered(0, "Au", "fcc"), "none": alloy_slab(0)}
+    frames = []
+    for name, start in starts.items():
+        start.set_tags(0)
+        frames += relaxation(start, 2, sid=name, slab_id="one", adsorbate=name)
+    assert set(catalogue_of(frames, tmp_path / "a.xyz").filter(kind="slab")["sid"]) == {"none"}

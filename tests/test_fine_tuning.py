@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from ase.build import add_adsorbate
+from ase.build import add_adsorbate, molecule
 
 import lab
 from lab.config.recipe import TrainSettings
 from lab.training.optimizer import Optimizer
-from tests.samples import alloy_slab, assert_same, random_model, relaxation
+from models.condition import Condition
+from tests.samples import alloy_slab, assert_same, labelled, random_model, relaxation
 
 
 def relabelled(frames, path, stiffness=1.0, offset=0.0, **info):
@@ -179,7 +180,7 @@ def test_settings_that_contradict_the_starting_model(trained, slab_file, tmp_pat
     with pytest.raises(lab.InputError, match=r"model\.channels is 16, but init has 8"):
         lab.train(tuning(trained, slab_file, 1), "model.channels=16", out=tmp_path / "run")
     with pytest.raises(lab.InputError, match="which this run would replace"):
-        lab.train(tuning(trained, slab_file, 1), out=trained.folder)
+        lab.train(tuning(trained, slab_file, 1), out=trained.folder / "trials" / "..")
     assert not (tmp_path / "run").exists()
 
 
@@ -189,3 +190,25 @@ def test_a_starting_model_is_sunk_unless_paid(trained, slab_file, tmp_path):
         for rule in ("sunk", "paid")
     )
     assert paid - sunk == pytest.approx(trained.table["cost"][0])
+
+
+def test_newly_stated_spin_keys_leave_a_conditioned_model_unchanged(tmp_path):
+    conditions = Condition("high"), Condition("low")
+    base, water = (
+        random_model(conditions=conditions, conditioning="input", max_ell=1),
+        molecule("H2O"),
+    )
+    frames = [
+        labelled(water, sid=str(index), spin=1, is_spin_off=False, fidelity="high")
+        for index in range(4)
+    ]
+    for index, atoms in enumerate(frames):
+        atoms.positions[0] += 0.01 * index
+        atoms.calc.atoms = atoms.copy()
+    ase.io.write(tmp_path / "a.xyz", frames)
+    tuned = lab.train(
+        tuning(base, tmp_path / "a.xyz", 0), "model.dtype=float64", out=tmp_path / "run"
+    )
+    np.testing.assert_allclose(
+        lab.predict(tuned, frames)[1], lab.predict(base, frames)[1], atol=1e-12
+    )

@@ -114,9 +114,8 @@ def test_models_from_mace_run_train_predict_the_same_here_and_back(
     for head in ("pbe", "scan") if "heads" in options else (None,):
         expected = mace_predictions(path, STRUCTURES, head=head or "Default")
         assert_same(lab.predict(model, STRUCTURES, fidelity=head), expected, tolerance)
-        if fast:
-            back = lab.export(model, tmp_path / "back.model", fidelity=head)
-            assert_same(mace_predictions(back, STRUCTURES), expected, tolerance)
+        back = lab.export(model, tmp_path / "back.model", fidelity=head)
+        assert_same(mace_predictions(back, STRUCTURES), expected, tolerance)
 
     tuning = {"data": {"train": training_folder / "train.xyz"}, "init": path, "train": {"steps": 3}}
     tuned = lab.train(tuning, out=tmp_path / "tuned")
@@ -133,6 +132,7 @@ def test_export_folds_in_the_chosen_condition(tmp_path):
         path = lab.export(model, tmp_path / f"{name}.model", fidelity=name)
         energies.append(mace_predictions(path, STRUCTURES))
         assert_same(energies[-1], lab.predict(model, STRUCTURES, fidelity=name), 1e-9)
+    assert_same(lab.predict(path, STRUCTURES, fidelity="low"), energies[-1], 1e-9)
     assert not np.allclose(energies[0][1][0], energies[1][1][0], atol=1e-5)
     with pytest.raises(lab.InputError, match="never saw fidelity=medium"):
         lab.export(model, tmp_path / "x.model", fidelity="medium")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from lab import InputError
 from lab.config.recipe import Split
 from lab.data.splits import split, without_held_out
+from lab.studies.held_out import divide
 from tests.catalogues import catalogue, ids
 
 POOL = catalogue()
@@ -75,11 +76,13 @@ def test_out_of_domain_sets_are_new_in_just_their_own_way():
 def test_the_split_binds_replay_data():
     kept, held = halves(POOL, fraction=0.25)
     other_runs = catalogue(first_id=1000).with_columns(pl.col("sid") + "low")
-    assert set(without_held_out(other_runs, kept, held)["slab_id"]) == set(kept["slab_id"])
+    assert set(without_held_out(other_runs, kept, held, ["slab"])["slab_id"]) == set(
+        kept["slab_id"]
+    )
 
     kept, held = halves(NO_SLABS.head(10), fraction=0.3)
     same_structures = NO_SLABS.head(10).with_columns(sid=pl.lit("relabelled"))
-    assert ids(without_held_out(same_structures, kept, held)) == ids(kept)
+    assert ids(without_held_out(same_structures, kept, held, [])) == ids(kept)
 
 
 @pytest.mark.parametrize(
@@ -93,3 +96,44 @@ def test_the_split_binds_replay_data():
 def test_impossible_splits(frames, by, message):
     with pytest.raises(InputError, match=message):
         halves(frames, by=by)
+
+
+@pytest.mark.parametrize("by", ["material", "adsorbate", "formula", "block"])
+def test_each_rule_binds_replay_data_in_its_own_sense(by):
+    replay = catalogue(first_id=1000)
+    if by != "block":
+        replay = replay.with_columns(pl.col("sid", "slab_id") + "other facet")
+    division = divide({"train": POOL, "replay": replay}, {"val": Split(fraction=0.3, by=by)})
+    key = {"material": pl.col("formula").str.head(2), "block": pl.col("fid")}.get(by, pl.col(by))
+    kept, held, replayed = (
+        set(f.select(key).to_series())
+        for f in (division.pool, division.sets["val"], division.replay)
+    )
+    assert replayed == kept
+    assert not replayed & held
+
+
+@pytest.mark.parametrize("by", ["material", "adsorbate", "slab", "block"])
+def test_validation_and_test_by_the_same_rule_share_no_frame(by):
+    sets = divide(
+        {"train": POOL, "replay": POOL.clear()},
+        dict.fromkeys(("val", "ood"), Split(fraction=0.3, by=by)),
+    ).sets
+    assert len(sets["val"]) > 0
+    assert not ids(sets["val"]) & ids(sets["ood"])
+
+
+@given(seed=st.integers(0, 99))
+def test_a_copied_trajectory_stays_with_its_original(seed):
+    copies = NO_SLABS.with_columns(pl.col("sid") + " copy", pl.col("frame_id") + 1000)
+    kept, held = halves(pl.concat([NO_SLABS, copies]), fraction=0.3, seed=seed)
+    assert not set(kept["geometry"]) & set(held["geometry"])
+
+
+def test_the_default_never_holds_out_a_whole_fidelity():
+    few, many = (
+        catalogue(1, length=10).head(10),
+        catalogue(1, length=90, first_id=99, fidelity="low").tail(90),
+    )
+    kept, held = halves(pl.concat([few, many]))
+    assert set(kept["fidelity"]) == set(held["fidelity"]) == {"high", "low"}

@@ -244,13 +244,16 @@ def test_a_store_is_guarded(slab_file, tmp_path):
         lab.import_data(slab_file, tmp_path / "mine")
 
     store = lab.import_data(slab_file, tmp_path / "s.lab")
-    with FileLock(store / ".lock"), pytest.raises(lab.InputError, match="Another command"):
+    with (
+        FileLock(store / ".lab-store.json.lock"),
+        pytest.raises(lab.InputError, match="Another command"),
+    ):
         lab.import_data(slab_file, store)
     (shard,) = store.glob("*.lmdb")
     shard.write_bytes(shard.read_bytes()[:20_000])
     with pytest.raises(lab.InputError, match="cut off"):
         list(Store(store))
-    (store / "manifest.json").write_text(json.dumps({"format": 99}))
+    (store / "lab-store.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(lab.InputError, match="format 99"):
         lab.info(store)
 

@@ -196,7 +196,9 @@ def test_isolated_atoms_among_the_frames_become_references(tmp_path):
     assert lab.load_model(result).references.tolist() == [[-13.6, -2041.0]]
 
     hydrogen, oxygen = (
-        lab.load_model(lab.train(config, "train.references=formation", out=tmp_path / "hof"))
+        lab.load_model(
+            lab.train(config, "train.references=formation", "train.steps=0", out=tmp_path / "hof")
+        )
         .references[0]
         .tolist()
     )
@@ -307,3 +309,18 @@ def test_training_imports_no_ray_and_results_no_torch(trained):
             [sys.executable, "-c", f"import lab, sys; {code}; sys.exit({absent!r} in sys.modules)"],
             check=True,
         )
+
+
+def test_weights_on_labels_that_do_not_exist(recipe, relaxations, tmp_path):
+    with pytest.raises(lab.InputError, match="no periodic training frame has a stress"):
+        lab.train(recipe, "train.lambda_s=1", out=tmp_path / "run")
+    frames = copy.deepcopy(relaxations)
+    for atoms in frames:
+        del atoms.calc.results["forces"]
+    ase.io.write(tmp_path / "energies.xyz", frames)
+    recipe["data"]["train"] = tmp_path / "energies.xyz"
+    with pytest.raises(lab.InputError, match="only labels whose weight is zero"):
+        lab.train(recipe, "train.lambda_e=0", out=tmp_path / "run")
+    result = lab.train(recipe, out=tmp_path / "run")
+    assert row(result)["val_force_mae"] is None
+    assert "energy MAE" in repr(result)

@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from lab.config.recipe import PRETRAIN, Recipe
+from lab.config.recipe import PRETRAIN, Recipe, named_sets
 from lab.config.section import Section
 from lab.config.sweep import Sweep, dotted_space
 from lab.files import PathLike
 from lab.model_files.foundation import FOUNDATION_MODELS
+from lab.model_files.native import temporary_copy
 from models.errors import InputError
+from models.learned import LearnedPotential
 
 SHIPPED = Path(__file__).parents[2] / "tune_spaces"
 MAX_BYTES = 1 << 20
@@ -96,6 +98,8 @@ def _plain(value: Any) -> Any:
             return {str(key): convert(inner, depth + 1) for key, inner in item.items()}
         if isinstance(item, list | tuple | range):
             return [convert(inner, depth + 1) for inner in item]
+        if isinstance(item, LearnedPotential):
+            item = temporary_copy(item)
         if isinstance(item, os.PathLike):
             return os.fspath(item)
         return item.tolist() if hasattr(item, "tolist") else item
@@ -167,15 +171,10 @@ def _anchor_paths(raw: dict[str, Any], folder: Path) -> None:
         return value if value in (PRETRAIN, *FOUNDATION_MODELS) else source(value)
 
     if isinstance(data := raw.get("data"), dict):
-        for key in {"train", "val", "test", "replay", "isolated_atoms"} & set(data):
-            named = (
-                key == "test"
-                and isinstance(data[key], dict)
-                and not {"path", "fraction"} & set(data[key])
-            )
-            data[key] = (
-                {name: source(v) for name, v in data[key].items()} if named else source(data[key])
-            )
+        for key in {"train", "val", "replay", "isolated_atoms"} & set(data):
+            data[key] = source(data[key])
+        if "test" in data:
+            data["test"] = {name: source(given) for name, given in named_sets(data["test"]).items()}
     for section in (raw, raw.get("space")):
         if isinstance(section, dict) and "init" in section:
             section["init"] = model(section["init"])

@@ -73,21 +73,28 @@ HeldOut = Annotated[
 ]
 
 
-def _named_sets(value: Any) -> Any:
-    """`test: file` is the set called test."""
+def named_sets(value: Any) -> Any:
+    """`test: file`, or a single split, is the set called test."""
     if value is None:
         return {}
-    unnamed = not isinstance(value, dict) or "path" in value or "fraction" in value
+    unnamed = not isinstance(value, dict) or set(value) & {
+        *Source.model_fields,
+        *Split.model_fields,
+    }
     return {"test": value} if unnamed else value
 
 
 class DataSettings(Section):
     train: Sources
     val: HeldOut = Split()
-    test: Annotated[dict[str, HeldOut], BeforeValidator(_named_sets)] = {}
+    test: Annotated[dict[str, HeldOut], BeforeValidator(named_sets)] = {}
     replay: Annotated[list[ReplaySource], BeforeValidator(_listed)] = []
     gas_references: Literal["aqcat25"] | dict[str, float] | None = None
     isolated_atoms: dict[str, float] | str | None = None
+
+    @property
+    def held_out(self) -> dict[str, Split | list[Source]]:
+        return {**self.test, "val": self.val}
 
     @model_validator(mode="after")
     def _names(self) -> Self:
@@ -141,7 +148,7 @@ class ModelSettings(Section):
 
 
 class TrainSettings(Section):
-    steps: Whole = 2000
+    steps: Whole = 3000
     batch_size: Count = 4
     optimizer: Literal["soap", "adamw"] = "soap"
     learning_rate: Annotated[Amount, Field(gt=0)] | None = None
@@ -149,7 +156,7 @@ class TrainSettings(Section):
     weight_decay: Amount = 0.0
     ema: Annotated[Amount, Field(lt=1)] = 0.98
     clip: Annotated[Amount, Field(ge=1)] | None = 2.0
-    lambda_e: Amount = 4.0
+    lambda_e: Amount = 2.0
     lambda_f: Amount = 100.0
     lambda_s: Amount = 0.0
     replay_fraction: Annotated[Amount, Field(lt=1)] | None = None
@@ -170,9 +177,17 @@ class TrainSettings(Section):
 
 
 class Resources(Section):
-    workers: Literal[1] = 1
+    workers: Count = 1
     cores: Count | None = None
     gpus: Share | None = None
+
+    @model_validator(mode="after")
+    def _one_worker(self) -> Self:
+        if self.workers > 1:
+            raise ValueError(
+                "a run trains in one process, so workers must be 1; raise cores instead"
+            )
+        return self
 
 
 class Recipe(Section):

@@ -20,9 +20,14 @@ def with_adsorption_energies(
     if not gas:
         return frames
     slab = ["slab_id", "fidelity"]
+    clean = everything.filter(kind=CLEAN_SLAB).drop_nulls("energy")
+    if len(mixed := clean.filter(pl.col("formula").n_unique().over(slab) > 1)):
+        raise InputError(
+            f"Clean slabs of different formulas share the id {mixed['slab_id'][0]}. Give each"
+            " slab's frames a slab_id of their own."
+        )
     clean = (
-        everything.filter(pl.col("kind") == CLEAN_SLAB, pl.col("energy").is_not_null())
-        .sort("energy")
+        clean.sort("energy")
         .group_by(slab)
         .agg(slab_energy=pl.col("energy").first(), slab_formula=pl.col("formula").first())
     )

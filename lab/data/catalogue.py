@@ -10,6 +10,7 @@ import polars as pl
 from lab.data.frame import Frame
 from lab.data.metadata import TEXT_KEYS, Metadata
 from lab.data.slabs import hill_formula, is_bare
+from models.condition import UNNAMED_FIDELITY
 from strategies.composition import CLEAN_SLAB, SYSTEM
 
 SCHEMA: dict[str, Any] = {
@@ -33,6 +34,7 @@ SCHEMA: dict[str, Any] = {
     "geometry": pl.UInt64,  # equal for equal structures, whatever their labels
     "content": pl.UInt64,  # equal for equal records
 }
+NO_ADSORBATE = ("", "*", "none", "clean", "bare", "slab")
 ISOLATED_ATOM = "isolated_atom"
 IS_LABELLED = pl.col("energy").is_not_null() | pl.col("fmax").is_not_null()
 
@@ -55,13 +57,16 @@ def _is_isolated_atom(frame: Frame) -> bool:
 def describe(frame: Frame, record: bytes) -> dict[str, Any]:
     """A frame's row, less its id. `record` is the encoded frame."""
     given, free = Metadata.of(frame.info), frame.free
+    condition = given.condition(frame.numbers)
+    may_be_bare = given.slab_id and (given.adsorbate or "").lower() in NO_ADSORBATE
     norms = np.linalg.norm(frame.forces[free], axis=1) if frame.forces is not None else np.empty(0)
     coordinates = np.concatenate([frame.positions, frame.cell[frame.pbc]])
     # The odd offset keeps numbers that were written with few decimals away from rounding edges.
     rounded = np.floor(coordinates * 1e3 + 0.31415926535).astype(np.int64)
     return {
         **given.model_dump(exclude={"is_low_fi"}),
-        **given.condition(frame.numbers)._asdict(),
+        **condition._asdict(),
+        "fidelity": condition.fidelity or UNNAMED_FIDELITY,
         "kind": ISOLATED_ATOM if _is_isolated_atom(frame) else given.kind,
         "formula": _formula(frame.numbers.tobytes()),
         "n_atoms": len(free),
@@ -70,7 +75,7 @@ def describe(frame: Frame, record: bytes) -> dict[str, Any]:
         "fmax": float(norms.max()) if len(norms) else None,
         "force_rms": float(np.sqrt(np.mean(norms**2) / 3)) if len(norms) else None,
         "has_stress": "stress" in frame.results and bool(frame.pbc.all()),
-        "is_bare": bool(given.slab_id) and is_bare(frame),
+        "is_bare": bool(may_be_bare) and is_bare(frame),
         "geometry": _hash(frame.numbers.tobytes() + rounded.tobytes()),
         "content": _hash(record),
     }

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from lab.data.frame import Array
-from models.condition import UNNAMED_FIDELITY, Condition
+from models.condition import Condition
 from models.errors import InputError
 
 TEXT_KEYS = ("sid", "slab_id", "group", "adsorbate", "kind", "fidelity")
@@ -50,5 +50,5 @@ class Metadata(BaseModel):
                 f"charge={self.charge} leaves {electrons} electrons, which cannot have "
                 f"spin={self.spin or 1}. Spin is the multiplicity, 2S + 1; correct one of the two"
             )
-        by_flag = {None: UNNAMED_FIDELITY, True: "low", False: "high"}[self.is_low_fi]
+        by_flag = {None: None, True: "low", False: "high"}[self.is_low_fi]
         return Condition(self.fidelity or by_flag, self.is_spin_off, self.charge, self.spin or None)

@@ -62,7 +62,7 @@ def _search(folder: Path) -> Iterator[Path]:
     formats = {}
     for path in sorted(folder.glob("[!.]*")):
         if path.is_dir():
-            if not (path / ".lock").exists() and not Store.exists(path):
+            if not any(path.glob(".*.json.lock")) and not Store.exists(path):
                 yield from _search(path)
         elif path.suffix != ".json":
             try:
@@ -70,8 +70,10 @@ def _search(folder: Path) -> Iterator[Path]:
             except UnknownFileTypeError:
                 continue
     # Both of VASP's files hold the same run, and only vasprun.xml says which atoms were fixed.
-    twin = {"vasp-out"} if "vasp-xml" in formats.values() else set()
-    yield from (path for path, name in formats.items() if name in readers.LABELLED - twin)
+    names = {get_compression(path.name)[0]: path for path in formats}
+    if "vasprun.xml" in names and "OUTCAR" in names:
+        del formats[names["OUTCAR"]]
+    yield from (path for path, name in formats.items() if name in readers.LABELLED)
 
 
 def read_frames(found: Iterable[Found], options: ReadOptions) -> Iterator[Frame]:

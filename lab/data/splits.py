@@ -1,6 +1,6 @@
 """Splits that do not leak. They depend on the data and the split's own seed, never on a trial's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, Protocol
 
 import numpy as np
@@ -46,6 +46,11 @@ class Rule(Protocol):
 
 def _units(frames: pl.DataFrame, columns: tuple[str, ...]) -> pl.Series:
     """For each frame, a name for the connected set of frames that it is tied to."""
+    # A structure that occurs twice, as in a copied file, ties its trajectories too.
+    frames = frames.with_columns(
+        twin=pl.when(pl.col("geometry").is_duplicated()).then("geometry").cast(pl.String)
+    )
+    columns = (*columns, "twin")
     links = frames.select(columns).unique().with_row_index("link")
     edges = pl.concat(
         links.filter(pl.col(c).is_not_null()).select("link", other=pl.col("link").min().over(c))
@@ -153,6 +158,13 @@ def split(
         if name not in sets:
             by = resolve_rule(frames, rule.by)
             held = _held(frames, rule, by, name)
+            if rule.by == "auto" and set(frames["fidelity"]) - set(
+                frames["fidelity"].filter(~held)
+            ):
+                by, held = (
+                    "block",
+                    _held(frames, rule, "block", name),
+                )  # or a fidelity is never learned
             sets[name], frames = (frames.filter(held), by), frames.filter(~held)
         if sets[name][0].is_empty():
             raise InputError(
@@ -161,12 +173,21 @@ def split(
     return frames, sets
 
 
-def without_held_out(replay: pl.DataFrame, pool: pl.DataFrame, held: pl.DataFrame) -> pl.DataFrame:
-    """Drops replay frames of a held-out structure, or of a slab, run or group only held out."""
+def without_held_out(
+    replay: pl.DataFrame, pool: pl.DataFrame, held: pl.DataFrame, rules: Collection[str]
+) -> pl.DataFrame:
+    """Drops the replay frames that show what is held out, in the sense of each rule used."""
+    ways = {way for rule in rules for way in OUT_OF_DOMAIN.get(rule, (rule,))}
+    candidates = replay
+    if ways & set(OUT_OF_DOMAIN):
+        candidates, pool, held = map(_with_chemistry, (replay, pool, held))
     leaks = pl.col("geometry").is_in(held["geometry"].implode())
-    for column in ("slab_id", "sid", "group"):
-        unseen = (
-            held.select(column).unique().join(pool.select(column), on=column, how="anti")[column]
-        )
-        leaks |= pl.col(column).is_in(unseen.drop_nulls().implode()).fill_null(False)
-    return replay.filter(~leaks)
+    for column in {*TIES["slab"], *(TIES[way][0] for way in ways & set(TIES))}:
+        only_held = held.select(column).unique().join(pool.select(column), on=column, how="anti")
+        leaks |= pl.col(column).is_in(only_held[column].drop_nulls().implode()).fill_null(False)
+    if "block" in ways:
+        sids, starts = held.group_by("sid").agg(pl.col("fid").min())
+        leaks |= (
+            pl.col("fid") >= pl.col("sid").replace_strict(sids, starts, default=None)
+        ).fill_null(False)
+    return replay.filter(candidates.select(~leaks).to_series())

@@ -20,7 +20,7 @@ from lab.data.frame import Frame
 from lab.files import atomic, read_record, sole_writer, write_record
 from models.errors import InputError
 
-MANIFEST = "manifest.json"
+MANIFEST = "lab-store.json"
 ROW_BITS = 20
 SHARD_FRAMES = 50_000
 SHARD_BYTES = 1 << 27

@@ -27,7 +27,7 @@ def frame_errors(model: LearnedPotential, examples: Examples) -> pl.DataFrame:
         sums = batch.sum_atoms(torch.stack(per_atom, dim=1).nansum(2))
         # A prediction that is not finite must not pass for a missing label.
         energy = (predicted.energy.nan_to_num(torch.inf) - labels.energy).abs()
-        sums[~predicted.energy.isfinite(), 1:3] = torch.inf
+        sums[~batch.sum_atoms(predicted.forces.sum(1)).isfinite(), 1:3] = torch.inf
         pieces.append(
             torch.column_stack([energy, stress.abs().mean((1, 2)), sums, _unseen(model, batch)])
         )

@@ -15,7 +15,7 @@ from lab.evaluation.slices import slice_values
 from lab.model_files.loading import Model, load_model
 from lab.training.examples import Examples
 from lab.training.hardware import best_device
-from models.condition import UNNAMED_FIDELITY
+from models.condition import UNNAMED_FIDELITY, Condition
 from models.errors import InputError
 from models.learned import LearnedPotential
 from strategies.formulas import elements_of, has_other_elements
@@ -47,6 +47,9 @@ def evaluate(
         )
         if len(molecules := frames.filter(pl.col("kind") != ISOLATED_ATOM)):
             frames = molecules
+        if fidelity is None:
+            default = potential.domain.default_fidelity
+            frames = frames.with_columns(pl.col("fidelity").replace(UNNAMED_FIDELITY, default))
         _require_scorable(potential, frames)
         errors = frame_errors(potential, Examples(library, frames, potential.blueprint))
         result = {"frames": len(frames), **summarise(errors, threshold)}
@@ -57,9 +60,8 @@ def evaluate(
             )
         aggregations = metrics(threshold)
         if before is not None:
-            earlier = frame_errors(
-                before, Examples(library, listed_by(before, frames), before.blueprint)
-            )
+            listed = frames.filter(~has_other_elements(frames["formula"], before.domain.elements))
+            earlier = frame_errors(before, Examples(library, listed, before.blueprint))
             errors = errors.join(
                 earlier.select("frame_id", earlier="force_abs"),
                 on="frame_id",
@@ -89,11 +91,6 @@ def evaluate(
     return result
 
 
-def listed_by(model: LearnedPotential, frames: pl.DataFrame) -> pl.DataFrame:
-    """The frames whose elements are all in the model's table."""
-    return frames.filter(~has_other_elements(frames["formula"], model.domain.elements))
-
-
 def _require_scorable(model: LearnedPotential, frames: pl.DataFrame) -> None:
     """Elements that the model lists but was not trained on are scored, as in its study."""
     domain = model.domain
@@ -101,7 +98,9 @@ def _require_scorable(model: LearnedPotential, frames: pl.DataFrame) -> None:
         raise InputError("The data has no labelled frame.")
     usual = next(iter(domain.seen))
     domain.require(usual, elements_of(frames["formula"]) - set(domain.elements), "data")
-    for name in set(frames["fidelity"]) - {UNNAMED_FIDELITY, *domain.fidelities}:
+    for name in set(frames["fidelity"]):
+        if domain.complete(Condition(name), ()).fidelity in domain.fidelities:
+            continue
         known = ", ".join(domain.fidelities)
         raise InputError(
             f"The model never saw fidelity '{name}'; it knows {known}. To score the data as one of"

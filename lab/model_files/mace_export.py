@@ -1,5 +1,6 @@
 """One of our potentials, under one condition, as a mace-torch model."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,38 +15,53 @@ from models.learned import LearnedPotential
 from models.mace.network import Mace
 from models.mace_torch import MaceTorchShape, build_mace_torch
 
+log = logging.getLogger(__name__)
+
 
 def to_mace_torch(
     model: LearnedPotential, asked: Condition, dtype: torch.dtype = torch.float64
 ) -> Any:
-    """It holds only the elements that the model was trained on."""
     network, domain = model.network, model.domain
-    if not isinstance(network, Mace):
-        raise InputError(
-            f"Only `mace` models can be exported; this is a `{model.blueprint.architecture}`."
+    condition = _one_condition(model, asked)
+    fidelity = str(condition.fidelity)
+    head = model.blueprint.heads.get(fidelity, 0)
+    with torch.no_grad():
+        if isinstance(network, Mace):
+            module = _converted(model, network, condition, head, dtype)
+        else:
+            module = build_mace_torch(
+                network.shape, domain.elements, model.blueprint.n_heads, dtype
+            )
+            module.load_state_dict(network.get_submodule("module").state_dict())
+            module.heads = [
+                "Default" if index == head else f"unused{index}"
+                for index in range(len(module.heads))
+            ]
+        species = model.species[module.atomic_numbers]
+        module.atomic_energies_fn.atomic_energies.copy_(
+            model.references[domain.fidelities.index(fidelity), species]
         )
+        module.scale_shift.scale.copy_(model.scales[head])
+    return module
+
+
+def _converted(
+    model: LearnedPotential, network: Mace, condition: Condition, head: int, dtype: torch.dtype
+) -> Any:
+    """With one head, and only the elements that the model was trained on."""
     if model.blueprint.conditioning == "every_layer" and network.shape.layers > 1:
         raise InputError(
             "This model's condition cannot be folded in: mace-torch has no bias between its layers."
             " Train with model.conditioning=input."
         )
-    elements = sorted(domain.trained_elements)
-    species = [domain.elements.index(number) for number in elements]
-    condition = _one_condition(model, asked)
-    head = model.blueprint.heads.get(condition.fidelity, 0)
-
+    elements = sorted(model.domain.trained_elements)
     module = build_mace_torch(MaceTorchShape(arguments_of(network.shape)), elements, 1, dtype)
     state = module.state_dict()
-    with torch.no_grad():
-        for link in links(network, species, head):
-            state[link.theirs].copy_(link.export())
-        if model.film is not None:
-            embedding = state["node_embedding.linear.weight"].view(len(elements), -1)
-            embedding += model.film([condition])[0].cpu() * len(elements) ** 0.5
-        state["atomic_energies_fn.atomic_energies"].copy_(
-            model.references[domain.fidelities.index(condition.fidelity), species]
-        )
-        state["scale_shift.scale"].copy_(model.scales[head])
+    for link in links(network, model.species[elements].tolist(), head):
+        state[link.theirs].copy_(link.export())
+    if model.film is not None:
+        embedding = state["node_embedding.linear.weight"].view(len(elements), -1)
+        embedding += model.film([condition])[0].cpu() * len(elements) ** 0.5
     for interaction, layer in zip(module.interactions, network.each_layer(), strict=True):
         interaction.avg_num_neighbors.copy_(layer.divisor)
     return module
@@ -55,10 +71,15 @@ def _one_condition(model: LearnedPotential, asked: Condition) -> Condition:
     domain = model.domain
     condition = domain.complete(asked, domain.trained_elements)
     # Without a structure, its electrons cannot settle the multiplicity.
-    stated = [spin for spin in domain.values["spin"] if isinstance(spin, int)]
-    usual = None if None in domain.values["spin"] else min(stated)
-    condition = condition._replace(spin=asked.spin or usual)
+    condition = condition._replace(spin=asked.spin or domain.nearest(Condition()).spin)
     domain.require(condition, (), "export")
+    if len(domain.seen) > 1:
+        stated = (
+            f"{name}={value}"
+            for name, value in condition._asdict().items()
+            if len(domain.values[name]) > 1
+        )
+        log.info("The export predicts for %s, whatever the structure.", ", ".join(stated))
     return condition
 
 

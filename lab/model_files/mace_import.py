@@ -78,13 +78,12 @@ def _convert(source: Inert, path: Path) -> LearnedPotential:
         else next((n for n in names if n != "pt_head"), names[0])
     )
     elements = tuple(weights["atomic_numbers"].tolist())
+    seen = {Condition(name): frozenset(elements) for name in names}
     model = LearnedPotential(
         Blueprint(
             architecture="mace" if shape else "mace_torch",
             shape=shape or MaceTorchShape(arguments),
-            domain=Domain(
-                elements, {Condition(name): frozenset(elements) for name in names}, default
-            ),
+            domain=Domain(elements, seen, default, any_fidelity=names == [UNNAMED_FIDELITY]),
             heads={name: head for head, name in enumerate(names)},
             dtype=(
                 "float64"

@@ -7,7 +7,7 @@ from lab.data.dataset import Data, as_list
 from lab.data.sources import ReadOptions, find, read_frames
 from lab.data.writers import write_frames
 from lab.files import PathLike
-from models.condition import UNNAMED_FIDELITY, Condition
+from models.condition import Condition
 from models.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def export(
     A model is written for one condition: the one named, or else its default.
     """
     path = Path(destination)
-    asked = Condition(fidelity or UNNAMED_FIDELITY, is_spin_off, charge, spin)
+    asked = Condition(fidelity, is_spin_off, charge, spin)
     if path.is_dir():
         raise InputError(f"{destination} is a folder. Give a file's name.")
     if path.suffix == ".model":

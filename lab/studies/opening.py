@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lab.config.recipe import PRETRAIN, Recipe
+import polars as pl
+
+from lab.config.recipe import PRETRAIN, Recipe, TrainSettings
 from lab.files import PathLike, remove, sole_writer, write_record
 from lab.model_files.loading import load_model, locate_model, model_digest
 from lab.reporting.page import PAGE
@@ -14,8 +16,10 @@ from lab.reporting.results import STUDY, TABLE
 from lab.studies.rows import starting_model_cost
 from lab.studies.study_data import frames_digest, prepare
 from lab.studies.trial import StartingModel, Study, Trial
+from lab.training.blueprint import blueprint_for
 from lab.training.examples import ENERGY_COLUMNS
-from lab.training.start import TrainingData, blueprint_for, plain_references
+from lab.training.offsets import plain_references
+from lab.training.training_data import TrainingData
 from models.errors import InputError
 from models.learned import Blueprint
 from strategies.composition import SYSTEM
@@ -28,9 +32,9 @@ def open_study(
     config: Recipe, out: PathLike, planned: Sequence[dict[str, Any]], n_trials: int
 ) -> Iterator[Study]:
     """`planned`: the changes to `config` that trials will make, or the extremes of them."""
-    folder = Path(out).expanduser().absolute()
+    folder = Path(out).expanduser().resolve()
     names = list({changes.get("init", config.init) for changes in planned})
-    paths = {name: locate_model(name).absolute() for name in names if name not in (None, PRETRAIN)}
+    paths = {name: locate_model(name).resolve() for name in names if name not in (None, PRETRAIN)}
     if any(path == folder / "model" for path in paths.values()):
         raise InputError(
             f"init is the model in {out}, which this run would replace. Give another --out."
@@ -79,6 +83,7 @@ def _check(trials: Sequence[Trial], study: Study) -> None:
             compositions[knobs] = study.data.composed(recipe)
         data = compositions[knobs]
         blueprint = blueprint_for(recipe, data, bases.get(recipe.init or ""))
+        _check_labels(recipe.train, data.frames)
         if recipe.train.references != "linear":
             for _, frames in data.frames.drop_nulls(ENERGY_COLUMNS[blueprint.target]).group_by(
                 "fidelity"
@@ -99,4 +104,18 @@ def _check(trials: Sequence[Trial], study: Study) -> None:
         log.warning(
             "data.replay is given, but none is used. Set compose.replay_size to a number or to"
             " `all`."
+        )
+
+
+def _check_labels(settings: TrainSettings, frames: pl.DataFrame) -> None:
+    """A weight on labels that do not exist would train on a loss of zero."""
+    if settings.lambda_s and not frames["has_stress"].any():
+        raise InputError(
+            "train.lambda_s is set, but no periodic training frame has a stress. Set it to 0."
+        )
+    energies = settings.lambda_e and frames[ENERGY_COLUMNS[settings.target]].count()
+    if not (energies or settings.lambda_s or (settings.lambda_f and frames["fmax"].count())):
+        raise InputError(
+            "The training frames have only labels whose weight is zero. Raise train.lambda_e or"
+            " train.lambda_f."
         )

@@ -10,11 +10,11 @@ from lab.config.recipe import PRETRAIN, ReplaySource
 from lab.data.dataset import Library
 from lab.data.frame import Frame
 from lab.evaluation.inference import predict
-from lab.evaluation.scoring import listed_by
 from lab.model_files.loading import load_model, locate_model, model_digest
 from models.condition import UNNAMED_FIDELITY
 from models.errors import InputError
 from models.learned import LearnedPotential
+from strategies.formulas import has_other_elements
 
 REPLAY_FIDELITY = "replay"
 CONDITION_KEYS = ("fidelity", "is_low_fi", "is_spin_off", "adsorption_energy")
@@ -44,8 +44,9 @@ def open_replay(
             raise InputError(
                 "data.replay has `labels: init`, which needs one starting model. Set init."
             )
-        structures = listed_by(
-            base, library.open(source.path, replace(source.options, needs_labels=False))
+        structures = library.open(source.path, replace(source.options, needs_labels=False))
+        structures = structures.filter(
+            ~has_other_elements(structures["formula"], base.domain.trained_elements)
         )
         if structures.is_empty():
             raise InputError(

@@ -13,9 +13,10 @@ import polars as pl
 from lab.config.cost import CostSettings
 from lab.config.recipe import PRETRAIN, Source, Split
 from lab.cost.labels import label_core_hours
-from lab.reporting.results import TABLE, Results
+from lab.reporting.results import TABLE, TRIALS, Results
+from lab.studies.held_out import count_shared
 from lab.studies.trial import Trial
-from lab.training.start import TrainingData
+from lab.training.training_data import TrainingData
 from models.errors import InputError
 
 
@@ -45,11 +46,14 @@ def _compute_cost(measured: Mapping[str, Any], prices: CostSettings) -> float:
 
 def starting_model_cost(model: Path) -> float:
     """From the results of the run that made it."""
-    run = next((folder for folder in model.parents[:3] if (folder / TABLE).is_file()), None)
-    table = Results.open(run).table if run else pl.DataFrame()
-    if len(table) > 1:
-        table = table.filter(pl.col("trial") == model.parent.name)
-    if len(table) != 1:
+    in_trial = model.parent.parent.name == TRIALS
+    run = model.parents[2] if in_trial else model.parent
+    table = (
+        Results.open(run).table if model.is_dir() and (run / TABLE).is_file() else pl.DataFrame()
+    )
+    if in_trial and len(table):
+        table = table.filter(trial=model.parent.name)
+    if len(table) != 1 or table["status"][0] != "ok":
         raise InputError(
             f"cost.init is paid, but no results say what {model} cost. Set cost.init=sunk."
         )
@@ -91,7 +95,6 @@ def result_row(trial: Trial) -> dict[str, Any]:
         return row
 
     data, measured = study.data.composed(recipe), record["measured"]
-    evaluated = pl.concat([frames["geometry"] for frames in study.data.sets.values()])
     labels = label_core_hours(
         study.data.pool, data.new, clean_slabs=recipe.train.target == "adsorption"
     )
@@ -101,7 +104,7 @@ def result_row(trial: Trial) -> dict[str, Any]:
         "n_train_systems": data.new["sid"].n_unique(),
         "n_train_slabs": data.new["slab_id"].drop_nulls().n_unique(),
         "n_replay_frames": len(data.replay),
-        "n_leaked_frames": data.new["geometry"].is_in(evaluated.implode()).sum(),
+        "n_leaked_frames": count_shared(data.new, pl.concat(study.data.sets.values())),
         "cost": labels + sum(sunk.values()) + _compute_cost(measured, recipe.cost),
         "label_core_hours": labels,
         **sunk,

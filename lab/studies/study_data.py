@@ -9,19 +9,19 @@ from pathlib import Path
 import polars as pl
 from ase.data import atomic_numbers
 
-from lab.config.recipe import Recipe, Source, Split
+from lab.config.recipe import DataSettings, Recipe, Source, Split
 from lab.cost.labels import priced
 from lab.data.adsorption import AQCAT25_GAS, with_adsorption_energies
 from lab.data.catalogue import IS_LABELLED, ISOLATED_ATOM, with_kinds
 from lab.data.dataset import Library
 from lab.data.sources import ReadOptions
-from lab.data.splits import split, without_held_out
 from lab.files import digest
+from lab.studies.held_out import divide, leaks
 from lab.studies.replay_data import open_replay
-from lab.training.start import TrainingData, highest_fidelity
+from lab.training.training_data import TrainingData
 from models.condition import UNNAMED_FIDELITY
 from models.errors import InputError
-from strategies.composition import Knobs, compose, without_clean_slabs
+from strategies.composition import Knobs, compose
 from strategies.formulas import elements_of
 from strategies.replay import choose_replay
 
@@ -35,6 +35,7 @@ class StudyData:
     replay: pl.DataFrame
     sets: dict[str, pl.DataFrame]  # "val", and each test set
     elements: frozenset[int]
+    fidelities: list[str]  # highest first
     isolated_atoms: dict[str, dict[int, float]]
     gas_references: dict[str, float]
     digest: str
@@ -51,135 +52,112 @@ class StudyData:
             raise InputError("compose.replay_size needs data to replay. Set data.replay.")
         size = len(self.replay) if knobs.replay_size == "all" else knobs.replay_size
         replay = choose_replay(self.replay, self.pool, size, knobs.replay_rule, recipe.seed)
+        highest = next(name for name in self.fidelities if name in new["fidelity"])
         return TrainingData(
-            self.library, new, replay, self.elements, self.isolated_atoms, self.gas_references
+            self.library,
+            new,
+            replay,
+            self.elements,
+            highest,
+            self.isolated_atoms,
+            self.gas_references,
         )
 
 
 def frames_digest(frames: pl.DataFrame) -> str:
-    contents = hashlib.sha256(frames["content"].to_numpy().tobytes())
-    contents.update(frames["fidelity"].rank("dense").to_numpy().tobytes())
-    return digest([contents.hexdigest(), frames["fidelity"].unique().sort().to_list()])
+    """Of the records, and of what was worked out for them from other frames."""
+    contents, names = hashlib.sha256(), frames["fidelity"] + " " + frames["kind"]
+    for column in (
+        frames["content"],
+        frames["adsorption_energy"].fill_null(0),
+        names.rank("dense"),
+    ):
+        contents.update(column.to_numpy().tobytes())
+    return digest([contents.hexdigest(), names.unique().sort().to_list()])
 
 
 def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> StudyData:
     """`inits`: every starting model that the study's trials use."""
     settings, library = recipe.data, Library(scratch)
+    everything, cost_note = priced(_read(settings, library, inits), recipe.cost)
+    gas = AQCAT25_GAS if settings.gas_references == "aqcat25" else settings.gas_references or {}
+    is_atom = pl.col("kind") == ISOLATED_ATOM
+    usable = with_adsorption_energies(everything.filter(~is_atom), everything, gas)
+
+    rules = {name: rule for name, rule in settings.held_out.items() if isinstance(rule, Split)}
+    names = "train", "replay", *(name for name in settings.held_out if name not in rules)
+    parts = {name: usable.filter(part=name).drop("part") for name in names}
+    if empty := [name for name, frames in parts.items() if frames.is_empty() and name != "replay"]:
+        raise InputError(f"data: '{empty[0]}' has no labelled frame of more than one atom.")
+    pool, replay, sets, notes = division = divide(parts, rules)
+
+    fidelities = list(dict.fromkeys(_highest_first(pool) + _highest_first(replay)))
+    if len(fidelities) > 1:
+        notes.append(f"Fidelities: {', '.join(fidelities)}. Models predict the first by default.")
+    hours = ", ".join(f"{name} {frames['core_hours'].sum():.3g}" for name, frames in sets.items())
+    notes += [cost_note, f"Evaluation labels are not in `cost`. In core-hours: {hours}."]
+    log.info("%s", "\n".join(notes))
+    for leak in leaks(division):
+        log.warning("%s", leak)
+        notes.append(leak)
+
+    used = {"train": pool, "replay": replay, **sets}
+    elements = elements_of(pl.concat(frames["formula"] for frames in used.values()))
+    isolated = _isolated_atoms(
+        everything.filter(is_atom), settings.isolated_atoms, library, fidelities[0]
+    )
+    key = digest(
+        [{name: frames_digest(frames) for name, frames in used.items()}, fidelities, isolated, gas]
+    )
+    return StudyData(library, pool, replay, sets, elements, fidelities, isolated, gas, key, notes)
+
+
+def _read(settings: DataSettings, library: Library, inits: Sequence[str | None]) -> pl.DataFrame:
+    """Every labelled frame, with the name of its `part` of the config."""
 
     def opened(sources: Sequence[Source]) -> pl.DataFrame:
         catalogues = [library.open(source.path, source.options) for source in sources]
         return pl.concat(catalogues).unique(["content", "fidelity"], maintain_order=True)
 
-    held_out = {**settings.test, "val": settings.val}
-    parts = {
-        name: opened(given) for name, given in held_out.items() if not isinstance(given, Split)
-    }
-    parts["train"] = opened(settings.train)
-    main_fidelity = highest_fidelity(parts["train"])
-    if UNNAMED_FIDELITY not in parts["train"]["fidelity"]:
-        parts = {
-            name: frames.with_columns(pl.col("fidelity").replace(UNNAMED_FIDELITY, main_fidelity))
-            for name, frames in parts.items()
-        }
-    parts["replay"] = open_replay(settings.replay, library, parts["train"], inits)
-
-    everything, cost_note = priced(
-        pl.concat(
-            with_kinds(frames.filter(IS_LABELLED)).with_columns(part=pl.lit(name))
-            for name, frames in parts.items()
-        ),
-        recipe.cost,
+    train = opened(settings.train)
+    parts = {"train": train, "replay": open_replay(settings.replay, library, train, inits)}
+    # Evaluation data that names no fidelity is taken to be like the training data.
+    unnamed = (
+        UNNAMED_FIDELITY if UNNAMED_FIDELITY in train["fidelity"] else _highest_first(train)[0]
     )
-    gas = AQCAT25_GAS if settings.gas_references == "aqcat25" else settings.gas_references or {}
-    is_atom = pl.col("kind") == ISOLATED_ATOM
-    usable = with_adsorption_energies(everything.filter(~is_atom), everything, gas)
-    parts = {name: usable.filter(pl.col("part") == name).drop("part") for name in parts}
-    if empty := [name for name, frames in parts.items() if frames.is_empty() and name != "replay"]:
-        raise InputError(f"data: '{empty[0]}' has no labelled frame of more than one atom.")
-
-    sets, notes = {}, []
-    for source in ("train", "replay"):
-        rules = {
-            name: rule
-            for name, rule in held_out.items()
-            if isinstance(rule, Split) and rule.source == source
-        }
-        if rules and parts[source].is_empty():
-            raise InputError(
-                f"data: '{min(rules)}' is split from the replay data, but there is none. Set"
-                " data.replay."
+    for name, given in settings.held_out.items():
+        if not isinstance(given, Split):
+            parts[name] = opened(given).with_columns(
+                pl.col("fidelity").replace(UNNAMED_FIDELITY, unnamed)
             )
-        parts[source], drawn = split(parts[source], rules)
-        for name, (frames, by) in drawn.items():
-            sets[name] = without_clean_slabs(frames)
-            notes.append(f"{name}: {_size(sets[name])}, held out of the {source} data by {by}.")
-    sets = {name: sets[name] if name in sets else parts[name] for name in ("val", *settings.test)}
-    pool = parts["train"]
-    replay = without_held_out(without_clean_slabs(parts["replay"]), pool, pl.concat(sets.values()))
-    notes.insert(0, f"Training pool: {_size(pool)}.")
-    if settings.replay:
-        notes.append(
-            f"Replay pool: {_size(replay)}, after {len(parts['replay']) - len(replay)} were set"
-            " aside as held out or clean slabs."
-        )
-    hours = ", ".join(f"{name} {frames['core_hours'].sum():.3g}" for name, frames in sets.items())
-    notes += [cost_note, f"Evaluation labels are not in `cost`. In core-hours: {hours}."]
-    for note in notes:
-        log.info("%s", note)
-    for name, frames in sets.items():
-        if leaked := frames["geometry"].is_in(pool["geometry"].implode()).sum():
-            notes.append(
-                f"{leaked} of the {len(frames)} frames of {name} are in the training data too, so"
-                " its errors will look too low."
-            )
-            log.warning("%s", notes[-1])
-
-    isolated = _isolated_atoms(
-        everything.filter(is_atom), settings.isolated_atoms, library, main_fidelity
-    )
-    elements = elements_of(
-        pl.concat([frames["formula"] for frames in (pool, replay, *sets.values())])
-    )
-    contents = {
-        name: frames_digest(frames)
-        for name, frames in {"train": pool, "replay": replay, **sets}.items()
-    }
-    return StudyData(
-        library,
-        pool,
-        replay,
-        sets,
-        elements,
-        isolated,
-        gas,
-        digest([contents, isolated, gas]),
-        notes,
-    )
+    everything = pl.concat(frames.with_columns(part=pl.lit(name)) for name, frames in parts.items())
+    return with_kinds(everything.filter(IS_LABELLED))
 
 
-def _size(frames: pl.DataFrame) -> str:
-    counts = {
-        "frames": len(frames),
-        "trajectories": frames["sid"].n_unique(),
-        "slabs": frames["slab_id"].drop_nulls().n_unique(),
-    }
-    return ", ".join(
-        f"{count} {name}" for name, count in counts.items() if count > 1 or name == "frames"
-    )
+def _highest_first(frames: pl.DataFrame) -> list[str]:
+    """`high` first and `low` last; the rest by measured cost if all have one, else as listed."""
+    costs = frames.group_by("fidelity", maintain_order=True).agg(pl.col("core_seconds").mean())
+    if not costs["core_seconds"].null_count():
+        costs = costs.sort("core_seconds", descending=True, maintain_order=True)
+    return sorted(costs["fidelity"], key=lambda name: (name != "high", name == "low"))
 
 
 def _isolated_atoms(
-    among_frames: pl.DataFrame,
-    given: dict[str, float] | str | None,
-    library: Library,
-    fidelity: str,
+    in_data: pl.DataFrame, given: dict[str, float] | str | None, library: Library, fidelity: str
 ) -> dict[str, dict[int, float]]:
-    """Those in the data count for their own fidelity; those in the config, for the main one."""
-    rows = among_frames.select("fidelity", "formula", "energy").drop_nulls().rows()
+    """Those in the data count for their own fidelity; those in the config, for the highest."""
+
+    def ground_states(atoms: pl.DataFrame) -> pl.DataFrame:
+        neutral = atoms.filter(n_atoms=1, charge=0).drop_nulls("energy")
+        return neutral.group_by("fidelity", "formula").agg(pl.col("energy").min()).sort(pl.all())
+
     if isinstance(given, str):
-        listed = library.open([given], ReadOptions()).filter(pl.col("n_atoms") == 1)
-        given = dict(listed.select("formula", "energy").drop_nulls().rows())
+        listed = library.open([given], ReadOptions(fidelity=fidelity))
+        given = dict(ground_states(listed).drop("fidelity").rows())
     energies: dict[str, dict[int, float]] = {}
-    for name, symbol, energy in [*rows, *((fidelity, *item) for item in (given or {}).items())]:
+    for name, symbol, energy in [
+        *ground_states(in_data).rows(),
+        *((fidelity, *item) for item in (given or {}).items()),
+    ]:
         energies.setdefault(name, {})[atomic_numbers[symbol]] = energy
     return energies

@@ -9,15 +9,11 @@ from torch import Tensor, nn
 
 from lab.config.recipe import TrainSettings
 from lab.training.soap import Moments
-from models.learned import LearnedPotential
+from models.learned import CONDITIONING, LearnedPotential
 
-# By optimiser and whether the model was trained before. Measured: see docs/training.md.
-LEARNING_RATES = {
-    ("soap", False): 0.04,
-    ("adamw", False): 0.04,
-    ("soap", True): 0.01,
-    ("adamw", True): 0.01,
-}
+# Measured: see docs/training.md.
+NEW_RATE = 0.04
+FINE_TUNING_RATE = 0.01
 
 
 class Block(NamedTuple):
@@ -47,10 +43,13 @@ class Optimizer(nn.Module):
         """`species`: the rows of the element table that the training data holds."""
         super().__init__()
         self.settings = settings
-        self.peak_rate = settings.learning_rate or LEARNING_RATES[settings.optimizer, pretrained]
+        self.peak_rate = settings.learning_rate or (FINE_TUNING_RATE if pretrained else NEW_RATE)
         named = [(name, weight) for name, weight in model.named_parameters() if weight.numel()]
         self.weights = [weight for _, weight in named]
         self.roles = [model.role(name) for name, _ in named]
+        if pretrained:  # conditioning still has to be learned from the start
+            faster = NEW_RATE / FINE_TUNING_RATE
+            self.roles = [r._replace(rate=faster) if r == CONDITIONING else r for r in self.roles]
         groups: dict[tuple[int, ...], list[Block]] = defaultdict(list)
         for index, (weight, role) in enumerate(zip(self.weights, self.roles, strict=True)):
             block = Block(index, species if role.first_axis == "element" else None)
@@ -85,15 +84,14 @@ class Optimizer(nn.Module):
         self._clip(gradients)
         rate, frozen = self.rate(step), self.frozen_depths(step)
         rates = [0.0 if role.depth in frozen else rate * role.rate for role in self.roles]
-        if self.settings.weight_decay:
-            torch._foreach_mul_(
-                list(self.weights), [1 - r * self.settings.weight_decay for r in rates]
-            )
         for group, moments in zip(self.groups, self.moments, strict=True):
             parts = [block.take(gradients[block.parameter]) for block in group]
             directions = moments.direction(torch.cat(parts), step).split([len(p) for p in parts])  # type: ignore[operator]
             for block, direction in zip(group, directions, strict=True):
-                block.move(self.weights[block.parameter], direction, rates[block.parameter])
+                weight = self.weights[block.parameter]
+                if self.settings.weight_decay:
+                    direction = direction + self.settings.weight_decay * block.take(weight)
+                block.move(weight, direction, rates[block.parameter])
         decay = min(
             self.settings.ema, step / (step + 9)
         )  # short memory while the weights move fast

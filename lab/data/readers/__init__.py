@@ -36,8 +36,8 @@ def format_of(path: Path) -> str:
 
 def read_atoms(path: Path, format_name: str) -> Iterator[Atoms]:
     plain_name, compression = get_compression(path.name)
-    if compression and READERS.get(format_name) is not extxyz.read:
-        # These readers seek, or open the file by name.
+    if compression and format_name in ("npz", "db", "json", "traj"):
+        # Their readers open the file by name. Others may need its neighbours, as OUTCAR's does.
         with tempfile.TemporaryDirectory() as folder:
             plain = Path(folder, plain_name)
             with open_with_compression(str(path), "rb") as source, plain.open("wb") as target:

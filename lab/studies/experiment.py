@@ -1,0 +1,120 @@
+"""What a trial does: compose, train, evaluate, save."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lab.config.recipe import Recipe, TrainSettings
+from lab.evaluation.baselines import baseline_errors
+from lab.evaluation.metrics import frame_errors, summarise
+from lab.files import atomic
+from lab.model_files.native import save_model
+from lab.studies.study_data import StudyData
+from lab.training.batching import plan_batches
+from lab.training.examples import Examples
+from lab.training.hardware import best_device
+from lab.training.loop import VALIDATIONS, Progress, Training
+from lab.training.offsets import trim_references
+from lab.training.optimizer import Optimizer
+from lab.training.start import starting_model
+from lab.training.training_data import TrainingData
+from models.learned import LearnedPotential
+from strategies.composition import frame_priority
+from strategies.formulas import elements_of
+
+CHECKPOINT = "checkpoint.safetensors"
+VALIDATION_FRAMES = 64, 5000  # fewest and most for the checks during training
+ID_COLUMNS = "frame_id", "sid", "fid", "slab_id", "fidelity"
+
+Report = Callable[[Progress], None]
+
+
+def run_experiment(
+    recipe: Recipe, study: StudyData, base: LearnedPotential | None, folder: Path, report: Report
+) -> dict[str, Any]:
+    """Returns what was measured, and the learning curve."""
+    started = time.perf_counter()
+    data = study.composed(recipe)
+    model = starting_model(recipe, data, base, best_device(recipe.resources.gpus))
+    scores = {
+        name: baseline_errors(frames, recipe, data, model, base)
+        for name, frames in study.sets.items()
+    }
+
+    species = model.species[sorted(elements_of(data.frames["formula"]))]
+    optimizer = Optimizer(model, recipe.train, species, pretrained=base is not None)
+    validation = study.sets.get("val", data.new)  # pretraining has no sets
+    progress = _train(
+        Training(model, optimizer, folder / CHECKPOINT), data, validation, recipe.seed, report
+    )
+
+    if recipe.train.steps and recipe.train.references != "isolated":
+        trim_references(model, data)
+
+    for name, frames in study.sets.items():
+        scores[name] = _final_errors(
+            model, Examples(data.library, frames, model.blueprint), scores[name]
+        )
+    save_model(model, folder / "model")
+    roles = {"train": data.new, "replay": data.replay, **study.sets}
+    ids = pl.concat(
+        frames.select(pl.lit(role).alias("split"), *ID_COLUMNS) for role, frames in roles.items()
+    )
+    with atomic(folder / "frames.parquet") as partial:
+        ids.write_parquet(partial)
+
+    gpus = recipe.resources.gpus or 1 if model.device.type == "cuda" else 0
+    measured = {
+        "train_core_hours": progress.cpu_seconds / 3600,
+        "train_gpu_hours": gpus * progress.wall_seconds / 3600,
+        **{f"{name}_{key}": value for name in scores for key, value in scores[name].items()},
+        "n_new_frames_seen": progress.new_frames_seen,
+        "n_replay_frames_seen": progress.replay_frames_seen,
+        "conditioning": model.blueprint.conditioning,
+        "best_step": progress.best_step,
+        "late_gain": _late_gain(progress),
+        "trial_seconds": time.perf_counter() - started,
+    }
+    return {"measured": measured, "history": progress.history}
+
+
+def _train(
+    training: Training, data: TrainingData, validation: pl.DataFrame, seed: int, report: Report
+) -> Progress:
+    settings, blueprint = training.settings, training.model.blueprint
+    sizes = data.new["n_atoms"].to_numpy(), data.replay["n_atoms"].to_numpy()
+    batches = plan_batches(*sizes, settings.batch_size, settings.replay_fraction, seed)
+    checked = list(Examples(data.library, _validation_sample(validation, settings), blueprint))
+    examples = Examples(data.library, data.frames, blueprint)
+    return training.run(examples, len(data.new), batches, checked, report)
+
+
+def _final_errors(
+    model: LearnedPotential, examples: Examples, baselines: dict[str, Any]
+) -> dict[str, Any]:
+    errors = summarise(frame_errors(model, examples))
+    if not all(math.isfinite(value) for value in errors.values() if value is not None):
+        raise FloatingPointError(
+            "the model's predictions are not finite; lower train.learning_rate"
+        )
+    if (start := baselines.get("force_mae_start")) is not None:
+        errors["forgetting"] = errors["force_mae"] - start
+    return errors | baselines
+
+
+def _validation_sample(frames: pl.DataFrame, settings: TrainSettings) -> pl.DataFrame:
+    """Enough for the checks to take a tenth of training, as predicting costs a third of a step."""
+    affordable = settings.steps * settings.batch_size * 3 // (10 * VALIDATIONS)
+    count = min(max(affordable, VALIDATION_FRAMES[0]), VALIDATION_FRAMES[1])
+    return frames.filter(frame_priority(frames, 0, "validation").rank("ordinal") <= count)
+
+
+def _late_gain(progress: Progress) -> float | None:
+    """The share by which the best validation loss fell in the last third of training."""
+    losses = [check["val_loss"] for check in progress.history]
+    early = min(losses[: -(len(losses) // 3) or None], default=0)
+    return 1 - min(losses) / early if early else None
