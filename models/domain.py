@@ -68,7 +68,7 @@ class Domain:
         usual = [
             condition for condition in self.seen if condition.fidelity == self.default_fidelity
         ]
-        return min(usual, key=lambda c: (abs(c.charge), c.spin or 0, bool(c.is_spin_off)))
+        return min(usual, key=lambda c: (c.state.distance, bool(c.is_spin_off)))
 
     def gap(self, condition: Condition, numbers: Collection[int]) -> str | None:
         """Why the model has no ground for a prediction, if so. `condition` must be complete."""

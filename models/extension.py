@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from models.condition import Condition
+from models.condition import Condition, State
 from models.learned import Blueprint, LearnedPotential
 
 
@@ -22,11 +22,11 @@ def extended(
     """`blueprint` must list the base's elements, fidelities and conditions first, in order."""
     model = LearnedPotential(blueprint)
     n_elements = len(blueprint.domain.elements)
-    state = base.network.state_dict()
+    weights = base.network.state_dict()
     for name, _ in base.network.named_parameters():
         if base.network.role(name).first_axis == "element":
-            state[name] = _with_rows(state[name], n_elements)
-    model.network.load_state_dict(state)
+            weights[name] = _with_rows(weights[name], n_elements)
+    model.network.load_state_dict(weights)
     model.scales.copy_(base.scales)
 
     # A new fidelity, charge or spin starts as what the base would have taken it for.
@@ -38,6 +38,9 @@ def extended(
         for name in blueprint.domain.fidelities
     ]
     model.references.copy_(_with_rows(base.references[rows], n_elements, axis=1))
+    for column, state in enumerate(blueprint.states):
+        if (source := State(*map(in_base, State._fields, state))) in base.blueprint.states:
+            model.offsets[:, column] = base.offsets[rows, base.blueprint.states.index(source)]
     if model.film is not None and base.film is None:
         nn.init.normal_(model.film.embedding, generator=generator)
     elif model.film is not None and base.film is not None:

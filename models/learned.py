@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from models.architectures import ARCHITECTURES
 from models.batch import Batch
+from models.condition import State
 from models.conditioning import Film
 from models.constants import constant
 from models.domain import Domain
@@ -36,13 +38,19 @@ class Blueprint:
         default_factory=dict
     )  # eV, behind an adsorption target
 
+    @cached_property
+    def states(self) -> list[State]:
+        """Those with an energy offset of their own: none, in a model that ignores its condition."""
+        seen = self.domain.seen if self.conditioning != "none" else {}
+        return list(dict.fromkeys(condition.state for condition in seen))
+
     @property
     def n_heads(self) -> int:
         return max(self.heads.values(), default=0) + 1
 
 
 class LearnedPotential(nn.Module):
-    """energy = sum over atoms of (reference[fidelity, element] + scale * network)."""
+    """energy = offset[fidelity, state] + sum(reference[fidelity, element] + scale * network)."""
 
     conservative = True
     outputs: frozenset[Output] = frozenset({"energy", "forces", "stress", "features"})
@@ -58,6 +66,8 @@ class LearnedPotential(nn.Module):
         self.film = Film(domain.seen, n_sites, shape.channels, dtype) if n_sites else None
         size = len(domain.fidelities), len(domain.elements)
         self.references = nn.Buffer(torch.zeros(size, dtype=torch.float64))  # eV per atom
+        size = len(domain.fidelities), len(blueprint.states)
+        self.offsets = nn.Buffer(torch.zeros(size, dtype=torch.float64))  # eV per structure
         self.scales = nn.Buffer(torch.ones(blueprint.n_heads, dtype=torch.float64))  # eV
         rows = np.full(len(chemical_symbols), len(domain.elements))  # out of range if unlisted
         rows[list(domain.elements)] = np.arange(len(domain.elements))
@@ -80,7 +90,7 @@ class LearnedPotential(nn.Module):
         if self.film is not None:
             nn.init.normal_(self.film.embedding, generator=generator)
         with torch.no_grad():
-            self.network.initialise(generator, sample, self._atom_inputs(sample)[0])
+            self.network.initialise(generator, sample, self._inputs(sample)[0])
 
     def forward(
         self, batch: Batch, outputs: Collection[Output] = ("energy", "forces")
@@ -89,10 +99,9 @@ class LearnedPotential(nn.Module):
         derivatives = "forces" in outputs or "stress" in outputs
         with torch.set_grad_enabled(derivatives or self.training):
             vectors = batch.vectors.detach().requires_grad_(derivatives)
-            atoms, fidelity = self._atom_inputs(batch)
+            atoms, references, offsets = self._inputs(batch)
             energies, features = self.network(batch._replace(vectors=vectors), atoms)
-            references = self.references[fidelity, atoms.species]
-            energy = batch.sum_atoms(references + self.scales[atoms.head] * energies)
+            energy = offsets + batch.sum_atoms(references + self.scales[atoms.head] * energies)
             forces = stress = None
             if derivatives:
                 (pulls,) = torch.autograd.grad(energy.sum(), vectors, create_graph=self.training)
@@ -104,15 +113,22 @@ class LearnedPotential(nn.Module):
             energy, features = energy.detach(), features.detach()
         return Prediction(energy, forces, stress, features if "features" in outputs else None)
 
-    def _atom_inputs(self, batch: Batch) -> tuple[AtomInputs, Tensor]:
-        """Also each atom's fidelity. Evaluation may ask for conditions that training lacked."""
+    def _inputs(self, batch: Batch) -> tuple[AtomInputs, Tensor, Tensor]:
+        """Also references [atoms] and offsets [structures]."""
+        # Evaluation may ask for conditions that training lacked.
         conditions = [self.domain.nearest(condition) for condition in batch.conditions]
-        rows = [self.domain.fidelities.index(str(c.fidelity)) for c in conditions]
-        fidelity = batch.structure.new_tensor(rows)[batch.structure]
-        shifts = None
-        if self.film is not None:
-            shifts = self.film(conditions).index_select(1, batch.structure)
-        return AtomInputs(self.species[batch.numbers], self.heads[fidelity], shifts), fidelity
+        rows = batch.structure.new_tensor(
+            [self.domain.fidelities.index(str(c.fidelity)) for c in conditions]
+        )
+        states = self.offsets.new_tensor(
+            [[c.state == state for state in self.blueprint.states] for c in conditions]
+        )
+        fidelity, species = rows[batch.structure], self.species[batch.numbers]
+        shifts = (
+            None if self.film is None else self.film(conditions).index_select(1, batch.structure)
+        )
+        atoms = AtomInputs(species, self.heads[fidelity], shifts)
+        return atoms, self.references[fidelity, species], (self.offsets[rows] * states).sum(1)
 
 
 def _forces(batch: Batch, pulls: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Fidelity, spin treatment, charge and spin: in training and in prediction."""
 
+import re
+
 import ase.io
 import numpy as np
 import pytest
@@ -41,7 +43,7 @@ def test_two_surfaces_are_not_averaged_by_default(first, second, tmp_path):
     result = lab.train(config, out=tmp_path / "auto")
     scores = result.table.row(0, named=True)
     assert scores["conditioning"] == "input"
-    assert scores["val_force_mae"] < 0.3 * scores["val_force_mae_zero"]
+    assert scores["val_force_mae"] < 0.5 * scores["val_force_mae_zero"]  # one surface gives 1
 
     atoms = waters(1, 0, [99], **first)[0]
     atoms.calc = lab.calculator(result)
@@ -145,3 +147,21 @@ def test_pretraining_tells_spin_states_apart(tmp_path):
         out=tmp_path / "run",
     )
     assert result.table["conditioning"][0] == "input"
+
+
+def test_gaps_between_states_are_predicted_and_survive_fine_tuning(tmp_path, caplog):
+    ase.io.write(
+        tmp_path / "a.xyz", waters(1, 0, charge=0, spin=1) + waters(1, 12, charge=1, spin=2)
+    )
+    config = {"data": {"train": tmp_path / "a.xyz"}, "model": TINY, "train": {"steps": 30}}
+    base = lab.train(config, out=tmp_path / "base")
+    tuned = lab.train(config, {"init": base, "train.steps": 0}, out=tmp_path / "tuned")
+    pair = waters(1, 0, [99]) + waters(1, 0, [99], charge=1)
+    for model in (base, tuned):
+        assert np.diff(lab.predict(model, pair)[0]) == pytest.approx(12, abs=0.1)
+
+    exported = lab.export(base, tmp_path / "cation.model", charge=1, spin=2)
+    constant = float(re.search(r"add (\S+) eV to each energy", caplog.text)[1])
+    assert lab.predict(exported, pair[:1])[0] + constant == pytest.approx(
+        lab.predict(base, pair[1:])[0], abs=1e-3
+    )

@@ -21,8 +21,9 @@ from lab.training import loop, soap
 from lab.training.batching import plan_batches
 from lab.training.examples import Example, batched
 from lab.training.loss import Loss
-from lab.training.references import fit_references
+from lab.training.references import Terms
 from models.batch import Graph
+from models.condition import State
 from tests.samples import PLAIN, TINY, awkward_structures, labelled, random_model
 
 
@@ -169,11 +170,20 @@ def test_huge_total_energies_lose_no_digits(recipe, relaxations, tmp_path):
 
 
 def test_undetermined_references_stay_near_the_prior():
-    formulas, energies = pl.Series(["H2O", "H2O"]), np.array([-14.0, -16.0])
-    assert fit_references(formulas, energies, (1, 6, 8)) == pytest.approx([-5, -5, -5])
-    assert fit_references(
-        formulas, energies, (1, 6, 8), np.array([-1.0, -7.0, -8.0])
-    ) == pytest.approx([-3, -7, -9])
+    terms, energies = Terms((1, 6, 8)), np.array([-14.0, -16.0])
+    frames = pl.DataFrame({"formula": "H2O", "charge": 0, "spin": [1, 1]})
+    assert terms.fit(frames, energies) == pytest.approx([-5, -5, -5])
+    assert terms.fit(frames, energies, np.array([-1.0, -7.0, -8.0])) == pytest.approx([-3, -7, -9])
+
+
+def test_ionising_costs_the_same_at_any_size():
+    frames = pl.DataFrame(
+        {"formula": ["H2", "H2", "H8", "H8"], "charge": [0, 1, 0, 1], "spin": [1, 2, 1, 2]}
+    )
+    terms = Terms((1,), (State(1, 2), State(0, 1)))
+    assert terms.fit(frames, np.array([-30.0, -18.0, -120.0, -108.0])) == pytest.approx(
+        [-15, 12, 0]
+    )
 
 
 def molecule_file(path, extra=()):

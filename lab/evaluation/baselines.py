@@ -6,8 +6,7 @@ import polars as pl
 from lab.config.recipe import Recipe
 from lab.evaluation.metrics import frame_errors, summarise
 from lab.training.examples import ENERGY_COLUMNS, Examples
-from lab.training.offsets import plain_references
-from lab.training.references import summed
+from lab.training.offsets import plain_references, terms_of
 from lab.training.training_data import TrainingData
 from models.learned import LearnedPotential
 from strategies.formulas import elements_of
@@ -25,10 +24,8 @@ def baseline_errors(
     for (fidelity,), scored in frames.drop_nulls(column).group_by("fidelity", maintain_order=True):
         if len(trained := data.frames.drop_nulls(column).filter(fidelity=fidelity)):
             references = plain_references(trained, recipe, data, start.blueprint)
-            errors.append(
-                scored[column].to_numpy()
-                - summed(scored["formula"], start.domain.elements, references)
-            )
+            predicted = terms_of(start.blueprint).summed(scored, references)
+            errors.append(scored[column].to_numpy() - predicted)
     result = {
         "energy_mae_references": (
             1000 * float(np.abs(np.concatenate(errors)).mean()) if errors else None

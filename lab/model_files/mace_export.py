@@ -80,6 +80,15 @@ def _one_condition(model: LearnedPotential, asked: Condition) -> Condition:
             if len(domain.values[name]) > 1
         )
         log.info("The export predicts for %s, whatever the structure.", ", ".join(stated))
+    states, row = model.blueprint.states, domain.fidelities.index(str(condition.fidelity))
+    if condition.state in states and (
+        offset := float(model.offsets[row, states.index(condition.state)])
+    ):
+        log.warning(
+            "mace-torch has no term per structure, so this state's constant cannot be folded in."
+            " Forces are the same; add %.6f eV to each energy.",
+            offset,
+        )
     return condition
 
 

@@ -1,63 +1,82 @@
-"""Reference energies per element and fidelity, in float64, from a trial's own training frames."""
+"""The linear part of the energy, in float64: a term per atom, and one per charge and spin state."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from lab.data.frame import Array
 from lab.training.formation import FORMATION
+from models.condition import State
 from strategies.formulas import element_counts
 
-
-def _counts(formulas: pl.Series, elements: Sequence[int]) -> Array:
-    """[distinct formulas in order, elements]."""
-    entries = element_counts(formulas)
-    counts = np.zeros((entries["formula"].n_unique(), len(elements)))
-    columns = entries["number"].replace_strict(list(elements), range(len(elements)))
-    counts[entries["formula"].rank("dense") - 1, columns] = entries["count"]
-    return counts
+KIND = ("formula", "charge", "spin")
 
 
-def summed(formulas: pl.Series, elements: Sequence[int], per_atom: Array) -> Array:
-    """[frames] each formula's sum of `per_atom`."""
-    return (_counts(formulas, elements) @ per_atom)[formulas.rank("dense") - 1]
+@dataclass(frozen=True)
+class Terms:
+    """References are vectors over these: the elements, then the states."""
 
+    elements: Sequence[int]
+    states: Sequence[State] = ()
 
-def fit_references(
-    formulas: pl.Series,
-    energies: Array,
-    elements: Sequence[int],
-    prior: Array | None = None,
-    held: Collection[int] = (),
-) -> Array:
-    """[elements] least-squares energies per atom. The elements in `held` keep their prior.
+    def zeros(self) -> Array:
+        return np.zeros(len(self.elements) + len(self.states))
 
-    Where the compositions leave them open (one molecule, a fixed stoichiometry, an absent element),
-    they stay as near to `prior` as the fit allows. Without one, that is the mean energy per atom.
-    """
-    groups = pl.DataFrame({"formula": formulas, "energy": energies})
-    groups = (
-        groups.group_by("formula").agg(pl.col("energy").mean(), frames=pl.len()).sort("formula")
-    )
-    counts, means, frames = (
-        _counts(formulas, elements),
-        groups["energy"].to_numpy(),
-        groups["frames"].to_numpy(),
-    )
-    if prior is None:
-        prior = np.full(len(elements), frames @ means / (frames @ counts.sum(1)))
-    weights = np.sqrt(frames)
-    design = weights[:, None] * counts * ~np.isin(elements, list(held))
-    return prior + np.linalg.lstsq(design, weights * (means - counts @ prior), rcond=1e-8)[0]
+    def summed(self, frames: pl.DataFrame, references: Array) -> Array:
+        """[frames] energies."""
+        counts, kind = self._counts(frames)
+        return (counts @ references)[kind]
 
+    def fit(
+        self,
+        frames: pl.DataFrame,
+        energies: Array,
+        prior: Array | None = None,
+        held: Collection[object] = (),
+    ) -> Array:
+        """Least squares. Terms in `held` keep their prior, and so does the frames' plainest state.
 
-def atom_prior(isolated: Mapping[int, float], elements: Sequence[int], formation: bool) -> Array:
-    """[elements] isolated atoms' energies, NaN where unknown.
+        Where the frames leave terms open (one molecule, a fixed stoichiometry, an absent element),
+        they stay as near to `prior` as the fit allows. Without one, that is the mean energy per
+        atom.
+        """
+        counts, kind = self._counts(frames)
+        is_element = np.arange(counts.shape[1]) < len(self.elements)
+        sizes = np.bincount(kind)
+        if prior is None:
+            prior = is_element * energies.sum() / (sizes @ counts @ is_element)
+        plainest = min(
+            frames.select("charge", "spin").unique().rows(), key=lambda s: State(*s).distance
+        )
+        free = [term != plainest and term not in held for term in (*self.elements, *self.states)]
+        weights = np.sqrt(sizes)
+        targets = weights * (np.bincount(kind, energies) / sizes - counts @ prior)
+        return prior + np.linalg.lstsq(weights[:, None] * counts * free, targets, rcond=1e-8)[0]
 
-    With `formation`, less each atom's heat of formation, as in OMol25: what is left of a total
-    energy is then about its heat of formation.
-    """
-    return np.array(
-        [isolated.get(z, np.nan) - (FORMATION.get(z, 0.0) if formation else 0.0) for z in elements]
-    )
+    def atom_prior(self, isolated: Mapping[int, float], formation: bool) -> Array:
+        """Isolated atoms' energies, zero where unknown.
+
+        With `formation`, less each atom's heat of formation, as in OMol25: what is left of a total
+        energy is then about its heat of formation.
+        """
+        prior = self.zeros()
+        for index, number in enumerate(self.elements):
+            if number in isolated:
+                prior[index] = isolated[number] - formation * FORMATION.get(number, 0.0)
+        return prior
+
+    def _counts(self, frames: pl.DataFrame) -> tuple[Array, Array]:
+        """[kinds of frame, terms], and each frame's row of that."""
+        kinds = frames.select(KIND).unique().sort(KIND).with_row_index("row")
+        entries = kinds.join(element_counts(kinds["formula"]), on="formula")
+        columns = entries["number"].replace_strict(list(self.elements), range(len(self.elements)))
+        counts = np.zeros((len(kinds), len(self.zeros())))
+        counts[entries["row"], columns] = entries["count"]
+        for column, state in enumerate(self.states, len(self.elements)):
+            counts[:, column] = (kinds["charge"] == state.charge) & kinds["spin"].eq_missing(
+                state.spin
+            )
+        rows = frames.select(KIND).join(kinds, on=KIND, nulls_equal=True, maintain_order="left")
+        return counts, rows["row"].to_numpy()
