@@ -13,7 +13,8 @@ import lab
 from benchmarks.common import header, row, spread
 from benchmarks.rmd17 import over_seeds
 
-# Each has a low π* orbital. Without one, as in methanol, xTB's anion and triplet jump between states.
+# Each has a low π* orbital. Without one, as in methanol, xTB's anion and triplet jump between
+# states.
 MOLECULES = ("H2CO", "C2H4", "CH3CHO", "butadiene")
 STATES = {"neutral": (0, 1), "cation": (1, 2), "anion": (-1, 2), "triplet": (0, 3)}
 

@@ -51,7 +51,7 @@ def main(out):
         .sort("compose.n_slabs")
     )
 
-    # What 32 more trials take in all, with nothing to train: an upper bound, as they still
+    # What 36 more trials take in all, with nothing to train: an upper bound, as they still
     # evaluate.
     with tempfile.TemporaryDirectory() as folder:
         few, many = (
@@ -66,7 +66,7 @@ def main(out):
             for n in (1, 5)
         )
     print(
-        f"A trial without training holds its core for {(many - few) / 32 * 2:.2f} s, with two at a"
+        f"A trial without training holds its core for {(many - few) / 36 * 2:.2f} s, with two at a"
         " time"
     )
 

@@ -1,4 +1,4 @@
-"""rMD17 ethanol with its two sets of labels, and a way to train a recipe over seeds."""
+"""An rMD17 molecule with its two sets of labels, and a way to train a recipe over seeds."""
 
 import tempfile
 from itertools import islice
@@ -15,12 +15,12 @@ OLD_LABELS = {"energy_key": "old_energies", "forces_key": "old_forces", "fidelit
 SEEDS = (0, 1, 2)
 
 
-def two_fidelities(folder):
+def two_fidelities(folder, molecule="ethanol"):
     """The `data` of a recipe.
 
     Every tenth frame of the published test set validates; the rest test.
     """
-    train, test = (data(f"rmd17/rmd17_ethanol_{part}_01.npz") for part in ("train", "test"))
+    train, test = (data(f"rmd17/rmd17_{molecule}_{part}_01.npz") for part in ("train", "test"))
     frames = list(read_frames(find([test]), ReadOptions()))
     write_frames(islice(frames, 0, None, 10), folder / "val.xyz")
     write_frames((frame for index, frame in enumerate(frames) if index % 10), folder / "test.xyz")

@@ -1,6 +1,7 @@
 """Fidelity, spin treatment, charge and spin: in training and in prediction."""
 
 import re
+from pathlib import Path
 
 import ase.io
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from ase.build import molecule
 
 import lab
+from lab.data.store import Store
 from models.condition import Condition
 from models.domain import Domain
 from tests.samples import TINY, labelled, random_model
@@ -165,3 +167,32 @@ def test_gaps_between_states_are_predicted_and_survive_fine_tuning(tmp_path, cap
     assert lab.predict(exported, pair[:1])[0] + constant == pytest.approx(
         lab.predict(base, pair[1:])[0], abs=1e-3
     )
+
+
+def test_corrected_replay_serves_as_the_new_fidelity(tmp_path):
+    ase.io.write(tmp_path / "new.xyz", waters(1, 0, range(8)))
+    ase.io.write(tmp_path / "old.xyz", waters(0.9, -500, range(40)))
+    data = {"train": tmp_path / "new.xyz", "replay": tmp_path / "old.xyz"}
+    config = {
+        "data": data,
+        "compose": {"replay_size": "all"},
+        "model": TINY,
+        "train": {"steps": 0, "correction_steps": 150},
+    }
+    result = lab.train(config, out=tmp_path / "run").table.row(0, named=True)
+    assert lab.load_model(result["path"]).domain.fidelities == ["default"]
+    assert result["train_core_hours"] > 0
+    stores = [Store(path) for path in Path(result["path"], "correction").glob("*.lab")]
+    corrected = list(max(stores, key=lambda store: len(store.catalogue)))
+    assert len(corrected) == result["n_replay_frames"] == 39
+    for frame in corrected:
+        (truth,) = waters(1, 0, [int(frame.info["sid"][1:])])
+        assert frame.energy == pytest.approx(truth.get_potential_energy(), abs=0.2)
+        assert (
+            np.abs(frame.forces - truth.get_forces()).mean()
+            < 0.05 * np.abs(truth.get_forces()).mean()
+        )
+
+    ase.io.write(tmp_path / "old.xyz", waters(0.9, -500, range(50, 60)))
+    with pytest.raises(lab.InputError, match="also labels some of the training structures"):
+        lab.train(config, out=tmp_path / "unpaired")

@@ -55,7 +55,7 @@ ARCHITECTURES = {
     "OMAT small": (f"{MPA} --max_L 0 --default_dtype float32", True),
     "OFF": ("--model MACE --max_L 1 --r_max 5", True),
     "two heads": (f"{MPA} --max_L 1 --config heads.yaml", True),
-    "Gaussian basis": ("--radial_type gaussian --max_L 1 --max_ell 2", False),
+    "tanh readout": ("--gate tanh --max_L 1 --max_ell 2", False),
     "non-linear interaction": (
         (
             "--interaction RealAgnosticResidualNonLinearInteractionBlock --max_L 1 --max_ell 2"

@@ -247,3 +247,14 @@ def test_real_trajectories_as_they_were_saved(pattern, space, shared, tmp_path):
     table = lab.sweep(config, out=tmp_path).table
     assert table["status"].to_list() == ["ok", "ok"]
     assert table["label_core_hours"][1] > 2 * table["label_core_hours"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "study", ["spin-slabs", "aqcat25-figure4", "aqcat25-figure6", "aqcat25-table6"]
+)
+def test_shipped_studies_run(study, tmp_path):
+    shorter = ["train.steps=2", "seed=0", *["search.trials=6"] * (study == "spin-slabs")]
+    results = lab.sweep(study, *shorter, out=tmp_path)
+    assert set(results.table["status"]) == {"ok"}
+    assert len(results.pareto()) > 0

@@ -1,4 +1,4 @@
-# What do more slabs buy, and what do more frames per relaxation? About four minutes on two cores.
+# What do more slabs buy, and what do more frames per relaxation? About three minutes on two cores.
 data:
   train: data/spin-slabs/high.extxyz
   val: {fraction: 0.2, by: slab}
@@ -7,6 +7,6 @@ data:
 model: {channels: 16, cutoff: 4.5, radial_widths: [32, 32]}
 train: {steps: 800, batch_size: 8}
 space:
-  compose.n_slabs: [4, 8, 16, 32]
-  compose.k_frames: [5, 20]
+  compose.n_slabs: [8, 16, 32]
+  compose.k_frames: [5, 10, 20]
 seeds: [0, 1]

@@ -15,6 +15,8 @@ QUIET_AND_LOCAL = {
     # Stay on loopback. Otherwise Ray finds its address by aiming a socket at a public one.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # At Ray's default of 15, trials get a thirtieth of a core beside any other busy program.
+    "RAY_worker_niceness": "0",
 }
 
 

@@ -166,6 +166,7 @@ class TrainSettings(Section):
     freeze: Whole = 0
     thaw: Literal["never", "gradual"] = "never"
     pretrain_steps: Count | None = None
+    correction_steps: Whole = 0
 
     @model_validator(mode="after")
     def _some_loss(self) -> Self:
@@ -173,6 +174,8 @@ class TrainSettings(Section):
             raise ValueError(
                 "lambda_e, lambda_f and lambda_s are all zero, so nothing would be learned"
             )
+        if self.correction_steps and self.target != "total":
+            raise ValueError("correction_steps needs target: total")
         return self
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from lab.config.recipe import Recipe, TrainSettings
 from lab.evaluation.baselines import baseline_errors
 from lab.evaluation.metrics import frame_errors, summarise
 from lab.files import atomic
+from lab.model_files.loading import load_model
 from lab.model_files.native import save_model
-from lab.studies.study_data import StudyData
+from lab.studies.correction import differences, with_corrected_replay
 from lab.training.batching import plan_batches
 from lab.training.examples import Examples
 from lab.training.hardware import best_device
@@ -34,20 +35,26 @@ Report = Callable[[Progress], None]
 
 
 def run_experiment(
-    recipe: Recipe, study: StudyData, base: LearnedPotential | None, folder: Path, report: Report
+    recipe: Recipe,
+    data: TrainingData,
+    sets: Mapping[str, pl.DataFrame],
+    base: LearnedPotential | None,
+    folder: Path,
+    report: Report,
 ) -> dict[str, Any]:
     """Returns what was measured, and the learning curve."""
     started = time.perf_counter()
-    data = study.composed(recipe)
+    earlier: dict[str, Any] = {}
+    if recipe.train.correction_steps and len(data.replay):
+        data, earlier = _correct_replay(recipe, data, folder / "correction")
     model = starting_model(recipe, data, base, best_device(recipe.resources.gpus))
     scores = {
-        name: baseline_errors(frames, recipe, data, model, base)
-        for name, frames in study.sets.items()
+        name: baseline_errors(frames, recipe, data, model, base) for name, frames in sets.items()
     }
 
     species = model.species[sorted(elements_of(data.frames["formula"]))]
     optimizer = Optimizer(model, recipe.train, species, pretrained=base is not None)
-    validation = study.sets.get("val", data.new)  # pretraining has no sets
+    validation = sets.get("val", data.new)  # a helper model has no sets
     progress = _train(
         Training(model, optimizer, folder / CHECKPOINT), data, validation, recipe.seed, report
     )
@@ -55,12 +62,12 @@ def run_experiment(
     if recipe.train.steps and recipe.train.references != "isolated":
         trim_references(model, data)
 
-    for name, frames in study.sets.items():
+    for name, frames in sets.items():
         scores[name] = _final_errors(
             model, Examples(data.library, frames, model.blueprint), scores[name]
         )
     save_model(model, folder / "model")
-    roles = {"train": data.new, "replay": data.replay, **study.sets}
+    roles = {"train": data.new, "replay": data.replay, **sets}
     ids = pl.concat(
         frames.select(pl.lit(role).alias("split"), *ID_COLUMNS) for role, frames in roles.items()
     )
@@ -79,7 +86,24 @@ def run_experiment(
         "late_gain": _late_gain(progress),
         "trial_seconds": time.perf_counter() - started,
     }
+    for part in ("train_core_hours", "train_gpu_hours"):
+        measured[part] += earlier.get(part, 0.0)
     return {"measured": measured, "history": progress.history}
+
+
+def _correct_replay(
+    recipe: Recipe, data: TrainingData, folder: Path
+) -> tuple[TrainingData, dict[str, Any]]:
+    """Also what was measured of the model of the difference."""
+    new_model = recipe.model.model_copy(update={"conditioning": "auto"})
+    settings = TrainSettings(
+        steps=recipe.train.correction_steps, batch_size=recipe.train.batch_size, keep="last"
+    )
+    own = recipe.model_copy(update={"model": new_model, "train": settings})
+    outcome = run_experiment(
+        own, differences(data, folder), {}, None, folder, lambda progress: None
+    )
+    return with_corrected_replay(data, load_model(folder), folder), outcome["measured"]
 
 
 def _train(

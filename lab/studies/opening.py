@@ -13,6 +13,7 @@ from lab.files import PathLike, remove, sole_writer, write_record
 from lab.model_files.loading import load_model, locate_model, model_digest
 from lab.reporting.page import PAGE
 from lab.reporting.results import STUDY, TABLE
+from lab.studies.correction import pairs
 from lab.studies.rows import starting_model_cost
 from lab.studies.study_data import frames_digest, prepare
 from lab.studies.trial import StartingModel, Study, Trial
@@ -84,6 +85,8 @@ def _check(trials: Sequence[Trial], study: Study) -> None:
         data = compositions[knobs]
         blueprint = blueprint_for(recipe, data, bases.get(recipe.init or ""))
         _check_labels(recipe.train, data.frames)
+        if recipe.train.correction_steps and len(data.replay):
+            pairs(data)
         if recipe.train.references != "linear":
             for _, frames in data.frames.drop_nulls(ENERGY_COLUMNS[blueprint.target]).group_by(
                 "fidelity"

@@ -1,6 +1,6 @@
 """Replay data: its fidelity's name and, for self-replay, its labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -8,7 +8,7 @@ import polars as pl
 
 from lab.config.recipe import PRETRAIN, ReplaySource
 from lab.data.dataset import Library
-from lab.data.frame import Frame
+from lab.data.frame import Array, Frame
 from lab.evaluation.inference import predict
 from lab.model_files.loading import load_model, locate_model, model_digest
 from models.condition import UNNAMED_FIDELITY
@@ -64,16 +64,27 @@ def open_replay(
     return replay.unique(["content", "fidelity"], maintain_order=True)
 
 
+def _without_condition(frame: Frame) -> Frame:
+    """For a frame that is about to get labels of another fidelity."""
+    return replace(
+        frame, info={key: value for key, value in frame.info.items() if key not in CONDITION_KEYS}
+    )
+
+
+def with_predictions(
+    model: LearnedPotential, fidelity: str | None, frames: Iterable[Frame]
+) -> Iterator[tuple[Frame, float, Array]]:
+    """Each frame, less what it said of its old labels, with the model's energy and forces."""
+    remaining = map(_without_condition, frames)
+    while chunk := list(islice(remaining, 1000)):
+        energies, forces = predict(model, [frame.to_atoms() for frame in chunk], fidelity=fidelity)
+        yield from zip(chunk, energies.tolist(), forces, strict=True)
+
+
 def _labelled_by(
-    model: LearnedPotential, fidelity: str | None, frames: Iterator[Frame]
+    model: LearnedPotential, fidelity: str | None, frames: Iterable[Frame]
 ) -> Iterator[Frame]:
     """The model's labels replace any others, and cost nothing."""
-    while chunk := list(islice(frames, 1000)):
-        for frame in chunk:
-            frame.info = {
-                key: value for key, value in frame.info.items() if key not in CONDITION_KEYS
-            }
-            frame.info["core_seconds"] = 0.0
-        energies, forces = predict(model, [frame.to_atoms() for frame in chunk], fidelity=fidelity)
-        for frame, energy, force in zip(chunk, energies, forces, strict=True):
-            yield replace(frame, results={"energy": float(energy), "forces": force})
+    for frame, energy, forces in with_predictions(model, fidelity, frames):
+        frame.info["core_seconds"] = 0.0
+        yield replace(frame, results={"energy": energy, "forces": forces})

@@ -108,9 +108,8 @@ class Trial:
         # Trials can share a pretraining, and a killed sweep's worker can outlive it by a moment.
         with FileLock(self.folder / ".lock"), threads(self.recipe.resources.cores):
             if not self.finished:
-                outcome = run_experiment(
-                    self.recipe, self.study.data, self._base(), self.folder, report
-                )
+                data, sets = self.study.data.composed(self.recipe), self.study.data.sets
+                outcome = run_experiment(self.recipe, data, sets, self._base(), self.folder, report)
                 write_record(
                     self.folder / RECORD, {"status": "ok", "settings": self.settings, **outcome}
                 )
