@@ -1,18 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 
 .PHONY: demo test test-slow lint lock
 
 demo: .venv/installed  ## a small sweep on real DFT data, into demo/
 	$(BIN)/lab demo --out demo
 
-test: .venv/installed  ## the quick tests
+test: .venv/developing  ## the quick tests
 	$(BIN)/pytest -m "not slow"
 
-test-slow: .venv/installed  ## the end-to-end tests
+test-slow: .venv/developing  ## the end-to-end tests
 	$(BIN)/pytest -m slow
 
-lint: .venv/installed
+lint: .venv/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,7 +22,11 @@ lint: .venv/installed
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(INSTALL) .
+	touch $@
+
+.venv/developing: .venv/installed
+	$(INSTALL) '.[dev]'
 	touch $@
 
 lock:  ## pins what .venv holds; torch's build, CPU or CUDA, is left to each machine

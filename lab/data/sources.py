@@ -127,7 +127,9 @@ def _read_file(path: Path, options: ReadOptions) -> Iterator[Frame]:
             f"{path}, frame {index}: cannot be read ({type(error).__name__}: {error}). "
             "It may be cut off, damaged or in a format that ASE does not know."
         ) from error
-    if index and not options.needs_labels:
+    if not index:
+        raise NoLabelsError(f"{path} is empty: it has no frames, and so no labels.")
+    if not options.needs_labels:
         return
     seen = f"Keys seen: {', '.join(sorted(keys_seen)) or 'none'}"
     for label, key in vars(keys).items():

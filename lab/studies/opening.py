@@ -44,6 +44,9 @@ def open_study(
     with sole_writer(folder, STUDY):
         study = Study(folder, config, prepare(config, names, folder / "data"), inits)
         _check([study.trial(changes) for changes in planned], study)
+        log.info("%s", "\n".join(study.data.notes))
+        for leak in study.data.leaks:
+            log.warning("%s", leak)
         # They describe the last command's config, which may have been another.
         for stale in (TABLE, PAGE, "model"):
             remove(folder / stale)
@@ -55,7 +58,7 @@ def open_study(
             "config": config.model_dump(exclude_unset=True),
             "trials": n_trials,
             "sets": sets,
-            "notes": study.data.notes,
+            "notes": study.data.leaks + study.data.notes,
         }
         write_record(folder / STUDY, record)
         yield study

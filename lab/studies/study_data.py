@@ -1,7 +1,6 @@
 """A study's data, read and split once, before any trial."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +24,6 @@ from strategies.composition import Knobs, compose
 from strategies.formulas import elements_of
 from strategies.replay import choose_replay
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class StudyData:
@@ -39,7 +36,8 @@ class StudyData:
     isolated_atoms: dict[str, dict[int, float]]
     gas_references: dict[str, float]
     digest: str
-    notes: list[str]
+    notes: list[str]  # on the split and the bill
+    leaks: list[str]
 
     def composed(self, recipe: Recipe) -> TrainingData:
         knobs = recipe.compose
@@ -96,10 +94,6 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
         notes.append(f"Fidelities: {', '.join(fidelities)}. Models predict the first by default.")
     hours = ", ".join(f"{name} {frames['core_hours'].sum():.3g}" for name, frames in sets.items())
     notes += [cost_note, f"Evaluation labels are not in `cost`. In core-hours: {hours}."]
-    log.info("%s", "\n".join(notes))
-    for leak in leaks(division):
-        log.warning("%s", leak)
-        notes.append(leak)
 
     used = {"train": pool, "replay": replay, **sets}
     elements = elements_of(pl.concat(frames["formula"] for frames in used.values()))
@@ -109,7 +103,19 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     key = digest(
         [{name: frames_digest(frames) for name, frames in used.items()}, fidelities, isolated, gas]
     )
-    return StudyData(library, pool, replay, sets, elements, fidelities, isolated, gas, key, notes)
+    return StudyData(
+        library,
+        pool,
+        replay,
+        sets,
+        elements,
+        fidelities,
+        isolated,
+        gas,
+        key,
+        notes,
+        leaks(division),
+    )
 
 
 def _read(settings: DataSettings, library: Library, inits: Sequence[str | None]) -> pl.DataFrame:

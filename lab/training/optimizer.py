@@ -11,7 +11,6 @@ from lab.config.recipe import TrainSettings
 from lab.training.soap import Moments
 from models.learned import CONDITIONING, LearnedPotential
 
-# Measured: see docs/training.md.
 NEW_RATE = 0.04
 FINE_TUNING_RATE = 0.01
 
