@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,19 +52,25 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def sole_writer(folder: Path, marker: str) -> Iterator[None]:
-    """Locks a folder that is new, empty or marked as ours.
+def sole_writer(folder: Path, marker: str, claims: Collection[str]) -> Iterator[None]:
+    """Locks a folder in which the caller will write `marker` and what the globs `claims` match.
 
-    A new one is removed if left unmarked.
+    Such files of anyone else's are not overwritten. If no marker is written, nothing is left.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder.")
     lock = folder / f".{marker}.lock"
-    if not lock.exists() and not (folder / marker).exists() and any(folder.glob("[!.]*")):
-        raise InputError(f"{folder} holds other files. Give a new or empty folder.")
+
+    def claimed() -> set[Path]:
+        return {path for pattern in claims for path in folder.glob(pattern)}
+
+    others = claimed()
+    if others and not lock.exists() and not (folder / marker).exists():
+        raise InputError(
+            f"{folder} holds other files, such as {min(others).name}. Give a new or empty folder."
+        )
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    before = set(folder.iterdir())
     try:
         held = FileLock(lock).acquire(blocking=False)
     except Timeout:
@@ -75,7 +81,7 @@ def sole_writer(folder: Path, marker: str) -> Iterator[None]:
         yield
     finally:
         if not (folder / marker).exists():
-            for path in set(folder.iterdir()) - before:
+            for path in (*(claimed() - others), lock):
                 remove(path)
             for path in created:
                 if not any(path.iterdir()):

@@ -334,3 +334,15 @@ def test_weights_on_labels_that_do_not_exist(recipe, relaxations, tmp_path):
     result = lab.train(recipe, out=tmp_path / "run")
     assert row(result)["val_force_mae"] is None
     assert "energy MAE" in repr(result)
+
+
+def test_a_run_may_share_its_folder_but_overwrites_nothing(recipe, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(lab.InputError, match="n_slabs is 99"):
+        lab.train(recipe, "compose.n_slabs=99", out=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    (tmp_path / "model").write_text("mine")
+    with pytest.raises(lab.InputError, match="holds other files, such as model"):
+        lab.train(recipe, out=tmp_path)
+    (tmp_path / "model").unlink()
+    assert lab.load_model(lab.train(recipe, out=tmp_path))

@@ -88,7 +88,7 @@ class Store:
 
 def add_frames(path: Path, frames: Iterable[Frame]) -> int:
     """Adds the frames that the store lacks, all or none, and returns how many."""
-    with sole_writer(path, MANIFEST):
+    with sole_writer(path, MANIFEST, ["[!.]*"]):
         store = Store(path) if Store.exists(path) else None
         kept = list(store.shards.values()) if store else []
         known = set(store.catalogue["content"]) if store else set()

@@ -12,7 +12,7 @@ from lab.config.recipe import PRETRAIN, Recipe, TrainSettings
 from lab.files import PathLike, remove, sole_writer, write_record
 from lab.model_files.loading import load_model, locate_model, model_digest
 from lab.reporting.page import PAGE
-from lab.reporting.results import STUDY, TABLE
+from lab.reporting.results import STUDY, TABLE, TRIALS
 from lab.studies.correction import pairs
 from lab.studies.rows import starting_model_cost
 from lab.studies.study_data import frames_digest, prepare
@@ -41,7 +41,7 @@ def open_study(
             f"init is the model in {out}, which this run would replace. Give another --out."
         )
     inits = {name: StartingModel(path, model_digest(path)) for name, path in paths.items()}
-    with sole_writer(folder, STUDY):
+    with sole_writer(folder, STUDY, (TABLE, PAGE, TRIALS, "model", "data", "tune")):
         study = Study(folder, config, prepare(config, names, folder / "data"), inits)
         _check([study.trial(changes) for changes in planned], study)
         log.info("%s", "\n".join(study.data.notes))
