@@ -322,16 +322,16 @@ def test_training_imports_no_ray_and_results_no_torch(trained):
 
 
 def test_weights_on_labels_that_do_not_exist(recipe, relaxations, tmp_path):
-    with pytest.raises(lab.InputError, match="no periodic training frame has a stress"):
+    with pytest.raises(lab.InputError, match="No training frame has stress labels"):
         lab.train(recipe, "train.lambda_s=1", out=tmp_path / "run")
     frames = copy.deepcopy(relaxations)
     for atoms in frames:
         del atoms.calc.results["forces"]
     ase.io.write(tmp_path / "energies.xyz", frames)
     recipe["data"]["train"] = tmp_path / "energies.xyz"
-    with pytest.raises(lab.InputError, match="only labels whose weight is zero"):
-        lab.train(recipe, "train.lambda_e=0", out=tmp_path / "run")
-    result = lab.train(recipe, out=tmp_path / "run")
+    with pytest.raises(lab.InputError, match="No training frame has forces labels"):
+        lab.train(recipe, out=tmp_path / "run")
+    result = lab.train(recipe, "train.lambda_f=0", out=tmp_path / "run")
     assert row(result)["val_force_mae"] is None
     assert "energy MAE" in repr(result)
 

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from lab.data.adsorption import with_adsorption_energies
-from lab.data.catalogue import IS_LABELLED, ISOLATED_ATOM
-from lab.data.dataset import Data, opened
+from lab.data.catalogue import IS_LABELLED, ISOLATED_ATOM, SCHEMA
+from lab.data.dataset import Data, Library, opened
 from lab.data.sources import ReadOptions
 from lab.evaluation.metrics import ENERGY_THRESHOLD, frame_errors, metrics, summarise
 from lab.evaluation.slices import slice_values
@@ -23,6 +23,8 @@ from strategies.formulas import elements_of, has_other_elements
 log = logging.getLogger(__name__)
 
 USUAL_SLICES = ("fidelity", "is_spin_off", "charge", "spin")  # shown wherever they vary
+_COMPARED = pl.col("components").filter(pl.col("rise").is_not_null()).sum()
+FORGETTING = (1000 * pl.col("rise").sum() / _COMPARED).fill_nan(None)
 
 
 def evaluate(
@@ -45,8 +47,8 @@ def evaluate(
         frames = with_adsorption_energies(
             everything.filter(IS_LABELLED), everything, potential.blueprint.gas_references
         )
-        if len(molecules := frames.filter(pl.col("kind") != ISOLATED_ATOM)):
-            frames = molecules
+        if len(larger := frames.filter(pl.col("kind") != ISOLATED_ATOM)):
+            frames = larger
         if fidelity is None:
             default = potential.domain.default_fidelity
             frames = frames.with_columns(pl.col("fidelity").replace(UNNAMED_FIDELITY, default))
@@ -60,20 +62,9 @@ def evaluate(
             )
         aggregations = metrics(threshold)
         if before is not None:
-            listed = frames.filter(~has_other_elements(frames["formula"], before.domain.elements))
-            earlier = frame_errors(before, Examples(library, listed, before.blueprint))
-            errors = errors.join(
-                earlier.select("frame_id", earlier="force_abs"),
-                on="frame_id",
-                how="left",
-                maintain_order="left",
-            )
-            both = pl.col("earlier").is_not_null()
-            rise = (pl.col("force_abs") - pl.col("earlier")).sum() / pl.col("components").filter(
-                both
-            ).sum()
-            aggregations["forgetting"] = (1000 * rise).fill_nan(None)
-            result["forgetting"] = errors.select(aggregations["forgetting"]).item()
+            errors = _with_rise(errors, before, library)
+            aggregations["forgetting"] = FORGETTING
+            result["forgetting"] = errors.select(FORGETTING).item()
 
         names = [by] if isinstance(by, str) else list(by)
         names = names or [name for name in USUAL_SLICES if frames[name].n_unique() > 1]
@@ -89,6 +80,14 @@ def evaluate(
             for name in names
         }
     return result
+
+
+def _with_rise(errors: pl.DataFrame, before: LearnedPotential, library: Library) -> pl.DataFrame:
+    """Adds each frame's rise in force error. It is null where `before` lacks an element."""
+    listed = errors.filter(~has_other_elements(errors["formula"], before.domain.elements))
+    earlier = frame_errors(before, Examples(library, listed.select(*SCHEMA), before.blueprint))
+    rises = listed.select("frame_id", rise=pl.col("force_abs") - earlier["force_abs"])
+    return errors.join(rises, on="frame_id", how="left", maintain_order="left")
 
 
 def _require_scorable(model: LearnedPotential, frames: pl.DataFrame) -> None:

@@ -29,11 +29,9 @@ def short_name(setting: str) -> str:
 
 
 def knob_value(value: Any, setting: str) -> str:
-    return (
-        "all"
-        if value is None and setting.startswith("compose.")
-        else number(value).replace("-", "none", value is None)
-    )
+    if value is None:
+        return "all" if setting.startswith("compose.") else "none"
+    return number(value)
 
 
 def recipe_name(row: Mapping[str, Any], knobs: Sequence[str]) -> str:
@@ -122,9 +120,10 @@ def cautions(results: Results) -> list[str]:
             " train.steps would lower their errors, and may widen the gaps between compositions."
         )
     if unseen := (table["val_unseen_share"] > 0).sum():
+        most = table.select(pl.col("val_unseen_share").max()).item()
         notes.append(
             f"{unseen} trials lacked an element or condition that validation has, in up to "
-            f"{table['val_unseen_share'].max():.0%} of its frames. Those frames count."  # type: ignore[str-bytes-safe]
+            f"{most:.0%} of its frames. Those frames count."
         )
     return notes
 

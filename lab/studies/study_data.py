@@ -14,6 +14,7 @@ from lab.data.adsorption import AQCAT25_GAS, with_adsorption_energies
 from lab.data.catalogue import IS_LABELLED, ISOLATED_ATOM, with_kinds
 from lab.data.dataset import Library
 from lab.data.sources import ReadOptions
+from lab.data.summary import problems
 from lab.files import digest
 from lab.studies.held_out import divide, leaks
 from lab.studies.replay_data import open_replay
@@ -89,6 +90,7 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
         raise InputError(f"data: '{empty[0]}' has no labelled frame of more than one atom.")
     pool, replay, sets, notes = division = divide(parts, rules)
 
+    notes += [f"In the training pool, {problem}." for problem in problems(pool)]
     fidelities = list(dict.fromkeys(_highest_first(pool) + _highest_first(replay)))
     if len(fidelities) > 1:
         notes.append(f"Fidelities: {', '.join(fidelities)}. Models predict the first by default.")
