@@ -92,6 +92,13 @@ def _text(irreps: Inert | None) -> str | None:
     return "+".join(f"{n}x{ell}{'e' if parity == 1 else 'o'}" for n, ell, parity in _irreps(irreps))
 
 
+def _function_name(function: Any) -> str:
+    """torch's built-in functions are pickled as calls of getattr."""
+    return (
+        function.arguments[1] if isinstance(function, Inert) else function.path.rpartition(".")[2]
+    )
+
+
 def head_names(model: Inert) -> list[str]:
     return list(getattr(model, "heads", ["Default"]))
 
@@ -105,7 +112,7 @@ def read_arguments(model: Inert) -> dict[str, Any]:
     if hasattr(readout, "non_linearity"):
         width = _irreps(readout.hidden_irreps)[0][0]
         activation = readout.non_linearity.acts.children[0]
-        gate = activation.f.path.rpartition(".")[2] if activation else "None"
+        gate = _function_name(activation.f) if activation else "None"
     contractions = [product.symmetric_contractions.contractions.children for product in products]
     transform = getattr(radial, "distance_transform", None)
     return {
