@@ -73,6 +73,7 @@ def test_export_keeps_every_digit_and_key(name, relaxations, tmp_path):
         adsorbate="F",
         note='say "two words"',
         vector=np.array([0.1, 2.5]),
+        nested={"sites": np.array([0.5, 1.0])},
     )
     crystal.calc.results["stress"] = np.arange(6) / 7
     with ase.db.connect(tmp_path / "in.aselmdb") as database:

@@ -176,6 +176,12 @@ def test_undetermined_references_stay_near_the_prior():
     assert terms.fit(frames, energies, np.array([-1.0, -7.0, -8.0])) == pytest.approx([-3, -7, -9])
 
 
+def test_a_few_broken_frames_do_not_shift_the_references():
+    frames = pl.DataFrame({"formula": "H2", "charge": 0, "spin": [1] * 50})
+    energies = np.random.default_rng(0).normal(-30, 0.1, 50) + 140 * (np.arange(50) < 3)
+    assert Terms((1,)).fit(frames, energies) == pytest.approx([-15], abs=0.05)
+
+
 def test_ionising_costs_the_same_at_any_size():
     frames = pl.DataFrame(
         {"formula": ["H2", "H2", "H8", "H8"], "charge": [0, 1, 0, 1], "spin": [1, 2, 1, 2]}

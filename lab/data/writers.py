@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import ase.db
+import msgspec
 import numpy as np
 from ase.io.extxyz import output_column_format, save_calc_results
 from ase.io.formats import get_compression, open_with_compression
@@ -24,6 +25,9 @@ def _write_extxyz(frames: Iterable[Frame], path: Path) -> None:
         for frame in frames:
             atoms = frame.to_atoms()
             save_calc_results(atoms, calc_prefix="", force=True)
+            for key, value in frame.info.items():
+                if isinstance(value, dict):  # ASE would skip one that holds an array
+                    atoms.info[key] = msgspec.to_builtins(value, enc_hook=np.ndarray.tolist)
             if "stress" in frame.results:
                 atoms.info["stress"] = voigt_6_to_full_3x3_stress(frame.results["stress"])
             columns = {"symbols": np.array(list(atoms.symbols)), **atoms.arrays}

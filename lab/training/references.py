@@ -12,6 +12,9 @@ from models.condition import State
 from strategies.formulas import element_counts
 
 KIND = ("formula", "charge", "spin")
+# A few broken calculations, 100 eV off, would shift every prediction. Frames that miss by this
+# many times the median, and by this many eV, are weighed down over some rounds.
+OUTLIER_RATIO, LEAST_OUTLIER, ROUNDS = 10, 2.0, 10
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Terms:
         prior: Array | None = None,
         held: Collection[object] = (),
     ) -> Array:
-        """Least squares. Terms in `held` keep their prior, and so does the frames' plainest state.
+        """Robust least squares. Terms in `held` keep their prior, and so does the frames' plainest
+        state.
 
         Where the frames leave terms open (one molecule, a fixed stoichiometry, an absent element),
         they stay as near to `prior` as the fit allows. Without one, that is the mean energy per
@@ -51,9 +55,20 @@ class Terms:
             frames.select("charge", "spin").unique().rows(), key=lambda s: State(*s).distance
         )
         free = [term != plainest and term not in held for term in (*self.elements, *self.states)]
-        weights = np.sqrt(sizes)
-        targets = weights * (np.bincount(kind, energies) / sizes - counts @ prior)
-        return prior + np.linalg.lstsq(weights[:, None] * counts * free, targets, rcond=1e-8)[0]
+        targets, weights = energies - (counts @ prior)[kind], np.ones(len(energies))
+        for _ in range(ROUNDS):
+            roots = np.sqrt(np.bincount(kind, weights))
+            design, means = (
+                roots[:, None] * counts * free,
+                np.bincount(kind, weights * targets) / roots,
+            )
+            change = np.linalg.lstsq(design, means, rcond=1e-8)[0]
+            misses = np.abs(targets - (counts @ change)[kind])
+            limit = max(OUTLIER_RATIO * np.median(misses), LEAST_OUTLIER)
+            if misses.max() <= limit:
+                break
+            weights = (limit / np.maximum(misses, limit)) ** 2
+        return prior + change
 
     def atom_prior(self, isolated: Mapping[int, float], formation: bool) -> Array:
         """Isolated atoms' energies, zero where unknown.

@@ -23,9 +23,7 @@ ONE_RUN = frozenset(
     {"traj", "vasp-out", "vasp-xml", "espresso-out", "gpaw-out", "orca-output", "aims-output"}
 )
 # What a folder is searched for, besides databases and the two above.
-LABELLED = (
-    frozenset(READERS) | ONE_RUN | {"castep-castep", "castep-geom", "castep-md", "gaussian-out"}
-)
+LABELLED = frozenset(READERS) | ONE_RUN | {"castep-castep", "castep-geom", "gaussian-out"}
 
 
 def format_of(path: Path) -> str:
