@@ -21,9 +21,10 @@ def baseline_errors(
 ) -> dict[str, float | None]:
     """`start` is the model at step 0, and `base` the one that it was made from."""
     column, errors = ENERGY_COLUMNS[start.blueprint.target], []
+    trained = data.with_energies(start.blueprint.target)
     for (fidelity,), scored in frames.drop_nulls(column).group_by("fidelity", maintain_order=True):
-        if len(trained := data.frames.drop_nulls(column).filter(fidelity=fidelity)):
-            references = plain_references(trained, recipe, data, start.blueprint)
+        if fidelity in trained:
+            references = plain_references(trained[fidelity], recipe, data, start.blueprint)
             predicted = terms_of(start.blueprint).summed(scored, references)
             errors.append(scored[column].to_numpy() - predicted)
     result = {

@@ -50,8 +50,7 @@ def _check_recipe(recipe: Recipe, data: TrainingData, base: Blueprint | None) ->
     if settings.correction_steps and len(data.replay):
         pairs(data)
     if settings.references != "linear":
-        labelled = data.frames.drop_nulls(ENERGY_COLUMNS[blueprint.target])
-        for frames in labelled.partition_by("fidelity"):
+        for frames in data.with_energies(blueprint.target).values():
             plain_references(frames, recipe, data, blueprint)
 
 

@@ -38,17 +38,7 @@ def divide(parts: Mapping[str, pl.DataFrame], rules: Mapping[str, Split]) -> Div
             for name, (frames, by) in drawn.items():
                 sets[name] = without_clean_slabs(frames)
                 ways.add(by)
-                groups = ", ".join(frames["group"].drop_nulls().unique().sort().head(5))
-                notes.append(
-                    f"{name}: {_size(sets[name])}, held out of the {source} data by"
-                    f" {by}{f' (group {groups})' * bool(groups)}."
-                )
-                shared = set(frames["slab_id"].drop_nulls()) & set(left["train"]["slab_id"])
-                if source == "replay" and shared:
-                    notes.append(
-                        f"{len(shared)} slabs of {name} are in the training pool too, with other"
-                        " labels."
-                    )
+                notes += _describe(name, frames, source, by, left["train"])
 
     replay = without_held_out(
         without_clean_slabs(left["replay"]), left["train"], pl.concat(sets.values()), ways
@@ -78,6 +68,23 @@ def leaks(division: Division) -> list[str]:
                     " its errors will look too low."
                 )
     return found
+
+
+def _describe(
+    name: str, frames: pl.DataFrame, source: str, by: str, pool: pl.DataFrame
+) -> list[str]:
+    groups = ", ".join(frames["group"].drop_nulls().unique().sort().head(5))
+    rule = f"{by} (group {groups})" if groups else by
+    notes = [
+        f"{name}: {_size(without_clean_slabs(frames))}, held out of the {source} data by {rule}."
+    ]
+    if source == "replay" and (
+        shared := set(frames["slab_id"].drop_nulls()) & set(pool["slab_id"])
+    ):
+        notes.append(
+            f"{len(shared)} slabs of {name} are in the training pool too, with other labels."
+        )
+    return notes
 
 
 def _size(frames: pl.DataFrame) -> str:

@@ -1,7 +1,6 @@
 """A model's reference energies, per fidelity: set before training, and trimmed after it."""
 
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -31,21 +30,21 @@ def terms_of(blueprint: Blueprint) -> Terms:
 def set_references(
     model: LearnedPotential, base: LearnedPotential | None, recipe: Recipe, data: TrainingData
 ) -> None:
-    for frames in _by_fidelity(model, data):
+    for fidelity, frames in data.with_energies(model.blueprint.target).items():
         if base is None:
             change = plain_references(frames, recipe, data, model.blueprint)
         else:
             change = _fine_tuning_correction(model, base, *_residuals(model, frames, data))
-        _add(model, frames["fidelity"][0], change)
+        _add(model, fidelity, change)
 
 
 def trim_references(model: LearnedPotential, data: TrainingData) -> None:
     """Removes the offsets that a loss led by forces leaves in the training energies."""
     terms = terms_of(model.blueprint)
-    for frames in _by_fidelity(model, data):
+    for fidelity, frames in data.with_energies(model.blueprint.target).items():
         sample, residuals = _residuals(model, frames, data)
         if np.isfinite(residuals).all():
-            _add(model, frames["fidelity"][0], terms.fit(sample, residuals, terms.zeros()))
+            _add(model, fidelity, terms.fit(sample, residuals, terms.zeros()))
 
 
 def plain_references(
@@ -73,12 +72,6 @@ def _add(model: LearnedPotential, fidelity: str, change: Array) -> None:
     row, n_elements = model.domain.fidelities.index(fidelity), len(model.domain.elements)
     model.references[row] += model.references.new_tensor(change[:n_elements])
     model.offsets[row] += model.offsets.new_tensor(change[n_elements:])
-
-
-def _by_fidelity(model: LearnedPotential, data: TrainingData) -> Iterator[pl.DataFrame]:
-    yield from data.frames.drop_nulls(ENERGY_COLUMNS[model.blueprint.target]).partition_by(
-        "fidelity"
-    )
 
 
 def _residuals(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from lab.data.dataset import Library
+from lab.training.examples import ENERGY_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,8 @@ class TrainingData:
     @property
     def frames(self) -> pl.DataFrame:
         return pl.concat([self.new, self.replay])
+
+    def with_energies(self, target: str) -> dict[str, pl.DataFrame]:
+        """The frames that have the target's energy, by fidelity: what references are fitted to."""
+        groups = self.frames.drop_nulls(ENERGY_COLUMNS[target]).partition_by("fidelity")
+        return {frames["fidelity"][0]: frames for frames in groups}

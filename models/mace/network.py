@@ -18,7 +18,7 @@ from models.mace.readout import Readout
 from models.mace.shape import MaceShape
 from models.network import AtomInputs, Network, ParameterRole
 
-# Chosen on validation errors of molecules, crystals and slabs. None is sensitive.
+# Chosen on validation errors of molecules, crystals and slabs.
 MESSAGE_RMS = 0.3  # at the start. Far smaller, as in mace-torch, leaves the products asleep
 READOUT_RMS = 0.3
 RADIAL_RMS = 3.0  # of the first radial layer, whose inputs are small
