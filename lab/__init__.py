@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from lab.reporting.results import Results as Results
     from lab.studies.exporting import export as export
     from lab.studies.inspection import info as info
+    from lab.studies.labelling import label as label
+    from lab.studies.proposing import propose as propose
     from lab.studies.sweep_run import demo as demo
     from lab.studies.sweep_run import sweep as sweep
     from lab.studies.training_run import train as train
@@ -35,8 +37,10 @@ _API = {
     "export": "lab.studies.exporting:export",
     "import_data": "lab.data.dataset:import_data",
     "info": "lab.studies.inspection:info",
+    "label": "lab.studies.labelling:label",
     "load_model": "lab.model_files.loading:load_model",
     "predict": "lab.evaluation.inference:predict",
+    "propose": "lab.studies.proposing:propose",
     "report": "lab.reporting.page:report",
     "sweep": "lab.studies.sweep_run:sweep",
     "train": "lab.studies.training_run:train",

@@ -22,7 +22,9 @@ class Graph:
     numbers: NDArray[np.int64]  # [atoms]
     pairs: NDArray[np.int64]  # [pairs, 2]
     vectors: NDArray[np.float64]  # [pairs, 3] Å, from the first atom to the second
-    volume: float  # Å³; NaN without a full cell
+    positions: NDArray[np.float64]  # [atoms, 3] Å
+    cell: NDArray[np.float64]  # [3, 3] Å
+    pbc: NDArray[np.bool_]  # [3]
     condition: Condition
 
     @classmethod
@@ -37,8 +39,8 @@ class Graph:
     ) -> Self:
         search = NeighborList(cutoff=cutoff, full_list=False, n_threads=1)
         pairs, vectors = search.compute(positions, cell, pbc, "PD")
-        volume = abs(float(np.linalg.det(cell))) or np.nan
-        return cls(numbers.astype(np.int64), pairs.astype(np.int64), vectors, volume, condition)
+        numbers, pairs = numbers.astype(np.int64), pairs.astype(np.int64)
+        return cls(numbers, pairs, vectors, positions, cell, pbc, condition)
 
     @property
     def size(self) -> int:
@@ -53,7 +55,9 @@ class Batch(NamedTuple):
     structure: Tensor  # [atoms] index of each atom's structure
     pairs: Tensor  # [pairs, 2]
     vectors: Tensor  # [pairs, 3] Å
-    volumes: Tensor  # [structures] Å³
+    positions: Tensor  # [atoms, 3] Å; for potentials that do not work from pairs
+    cells: Tensor  # [structures, 3, 3] Å
+    pbc: Tensor  # [structures, 3]
     conditions: tuple[Condition, ...]  # [structures]
 
     @classmethod
@@ -70,9 +74,17 @@ class Batch(NamedTuple):
                 [graph.pairs + start for graph, start in zip(graphs, starts, strict=True)]
             ),
             vectors=joined([graph.vectors for graph in graphs]),
-            volumes=joined([[graph.volume for graph in graphs]]),
+            positions=joined([graph.positions for graph in graphs]),
+            cells=joined([graph.cell[None] for graph in graphs]),
+            pbc=joined([graph.pbc[None] for graph in graphs]),
             conditions=tuple(graph.condition for graph in graphs),
         )
+
+    @property
+    def volumes(self) -> Tensor:
+        """[structures] Å³; NaN without a full cell."""
+        volumes = self.cells.det().abs()
+        return volumes.masked_fill(volumes == 0, torch.nan)
 
     def sum_atoms(self, values: Tensor) -> Tensor:
         """[atoms, ...] -> [structures, ...]."""

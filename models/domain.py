@@ -87,9 +87,9 @@ class Domain:
                 )
         return None
 
-    def require(self, condition: Condition, numbers: Collection[int], place: str) -> None:
+    def require(self, condition: Condition, numbers: Collection[int]) -> None:
         if gap := self.gap(condition, numbers):
-            raise InputError(f"{place}: {gap}. Change the structure's info, or train on such data.")
+            raise InputError(f"{gap}. Change the structure's info, or train on such data")
 
 
 def _symbols(numbers: Collection[int]) -> str:

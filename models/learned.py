@@ -140,7 +140,7 @@ def _forces(batch: Batch, pulls: Tensor) -> Tensor:
 
 
 def _stress(batch: Batch, pulls: Tensor) -> Tensor:
-    virials = pulls.new_zeros(len(batch.volumes), 3, 3).index_add(
+    virials = pulls.new_zeros(len(batch.cells), 3, 3).index_add(
         0, batch.structure[batch.pairs[:, 0]], batch.vectors[:, :, None] * pulls[:, None]
     )
     inverse = batch.volumes.reciprocal()[:, None, None]

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from models.batch import Batch
@@ -30,5 +31,8 @@ class Potential(Protocol):
     @property
     def conservative(self) -> bool:
         """Whether the forces are the energy's negative gradient."""
+
+    @property
+    def device(self) -> torch.device: ...
 
     def __call__(self, batch: Batch, outputs: Collection[Output]) -> Prediction: ...

@@ -14,6 +14,14 @@ def _number(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
+def generator(seed: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng([seed, _number(purpose)])
+
+
+def short_name(*parts: object) -> str:
+    return f"{_number(repr(parts)):016x}"[:8]
+
+
 def priority(items: pl.Series, seed: int, purpose: str) -> pl.Series:
     """A uniform 64-bit number for each item, a string or an unsigned integer.
 

@@ -3,7 +3,8 @@
 import pytest
 
 import lab
-from lab.config.loading import SHIPPED, load, load_sweep
+from lab.config.loading import load, load_sweep
+from lab.config.reading import SHIPPED
 from lab.config.recipe import Recipe
 
 

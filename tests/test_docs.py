@@ -10,12 +10,13 @@ import pytest
 from pydantic import BaseModel
 
 from lab.cli.main import main
-from lab.config.section import Section
 from lab.config.sweep import Axis
 from models.mace.shape import MaceShape
+from strategies.section import Section
 from tests.samples import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = "configuration", "proposing", "labelling"
 BLOCK = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -48,11 +49,12 @@ def test_examples_run_in_order(page, relaxations, tmp_path, monkeypatch):
 
 def test_every_setting_is_in_the_reference():
     def keys(schema: type[BaseModel]):
-        return set(schema.model_fields).union(
+        return {field.alias or key for key, field in schema.model_fields.items()}.union(
             *(keys(sub) for sub in schema.__subclasses__() if sub is not Axis)
         )
 
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "configuration.md").read_text()))
+    text = "".join((ROOT / "docs" / f"{name}.md").read_text() for name in REFERENCE)
+    words = set(re.findall(r"\w+", text))
     assert keys(Section) | {field.name for field in fields(MaceShape)} <= words
 
 

@@ -1,6 +1,8 @@
 """Runs a command, prints its result, and turns users' errors into one line."""
 
+import glob
 import json
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +15,13 @@ BAD_INPUT, INTERRUPTED = 2, 130
 
 def _run(command: str, options: dict[str, Any]) -> str | None:
     as_json = options.pop("json", False)
-    if command in ("train", "sweep"):
-        result = getattr(lab, command)(options["config"], *options["overrides"], out=options["out"])
+    result: Any
+    if command == "label":  # argparse gives SRC every word ahead of the first option
+        words = [*options.pop("sources"), *options.pop("overrides")]
+        overrides = [w for w in words if re.match(r"[\w.]+=", w) and not glob.glob(w)]
+        result = lab.label([w for w in words if w not in overrides], *overrides, **options)
+    elif "config" in options:
+        result = getattr(lab, command)(options.pop("config"), *options.pop("overrides"), **options)
     elif command == "report":
         result = lab.report(*options["folders"], to=options["to"])
     else:
@@ -27,7 +34,7 @@ def _run(command: str, options: dict[str, Any]) -> str | None:
         return f"{result!r}\nOpen {result.folder / 'report.html'}"
     if command == "train":
         return repr(result)
-    return None if command == "import" else f"Wrote {result}"
+    return None if command in ("import", "label") else f"Wrote {result}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

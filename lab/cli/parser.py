@@ -40,6 +40,9 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument(
         "destination", metavar="DEST", help="NAME.extxyz, NAME.aselmdb or NAME.model"
     )
+    export.add_argument(
+        "--rejected", action="store_true", help="for data: rejected frames too, with their reasons"
+    )
     export.add_argument("--fidelity", metavar="NAME", help="for a model: the fidelity to fold in")
     export.add_argument(
         "--spin-off",
@@ -53,17 +56,45 @@ def build_parser() -> argparse.ArgumentParser:
     for name, summary in (
         ("train", "train one recipe"),
         ("sweep", "train many recipes and draw their front"),
+        ("propose", "build structures, and sample new ones from them"),
     ):
         study = command(name, summary)
         study.add_argument(
             "config", metavar="CONFIG", help="a YAML file, or the name of a shipped study"
         )
         study.add_argument(
-            "overrides", nargs="*", default=[], metavar="key=value", help="such as train.steps=500"
+            "overrides", nargs="*", default=[], metavar="key=value", help="such as seed=1"
         )
-        study.add_argument(
-            "--out", required=True, metavar="DIR", help="the same folder again resumes"
-        )
+        if name == "propose":
+            study.add_argument(
+                "--to", required=True, metavar="FILE", help="NAME.extxyz or NAME.aselmdb"
+            )
+        else:
+            study.add_argument(
+                "--out", required=True, metavar="DIR", help="the same folder again resumes"
+            )
+
+    labelling = command("label", "label structures with an oracle; the same command again resumes")
+    labelling.add_argument(
+        "sources", nargs="+", metavar="SRC", help="files, folders, globs or stores"
+    )
+    labelling.add_argument(
+        "--oracle",
+        required=True,
+        metavar="NAME_OR_YAML",
+        help=(
+            "emt, xtb, pyscf, gpaw, vasp, orca, a model, an ASE calculator as module:Class, or"
+            " settings"
+        ),
+    )
+    labelling.add_argument("--to", required=True, metavar="STORE", help="made if it does not exist")
+    labelling.add_argument(
+        "overrides",
+        nargs="*",
+        default=[],
+        metavar="key=value",
+        help="of the oracle, such as cores=8",
+    )
 
     scoring = command("eval", "show a model's errors on labelled data")
     scoring.add_argument("model", metavar="MODEL", help=MODEL)

@@ -7,7 +7,7 @@ from lab.reporting.text import number, plain_table
 
 def _plain(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {number(inner)}" for key, inner in value.items())
+        return ", ".join(f"{key} {number(inner)}" for key, inner in value.items()) or "none"
     if isinstance(value, list):
         return ", ".join(value) or "none"
     return number(value)

@@ -20,6 +20,10 @@ QUIET_AND_LOCAL = {
 }
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextlib.contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
@@ -39,8 +43,11 @@ _TOKEN = secrets.token_hex(32)
 
 
 @contextlib.contextmanager
-def ray_session(cores: int) -> Iterator[None]:
-    """Joins a running Ray if this process has one or RAY_ADDRESS names one."""
+def ray_session(cores: int | None = None) -> Iterator[None]:
+    """Joins a running Ray if this process has one or RAY_ADDRESS names one.
+
+    A private one has `cores`, by default all that this process may use.
+    """
     joins = os.environ.get("RAY_ADDRESS", "local") != "local"
     with environment({} if joins else QUIET_AND_LOCAL):
         import ray
@@ -64,7 +71,7 @@ def ray_session(cores: int) -> Iterator[None]:
             yield
 
 
-def _start_private(scratch: Path, cores: int) -> None:
+def _start_private(scratch: Path, cores: int | None) -> None:
     import ray
     from ray._private import ray_constants, utils
 
@@ -78,7 +85,9 @@ def _start_private(scratch: Path, cores: int) -> None:
     with environment({"HOME": str(home)}), contextlib.chdir(home):
         ray.init(
             address="local",
-            num_cpus=min(cores, int(utils.get_num_cpus(override_docker_cpu_warning=True))),
+            num_cpus=min(
+                cores or usable_cores(), int(utils.get_num_cpus(override_docker_cpu_warning=True))
+            ),
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,

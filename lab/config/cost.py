@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from lab.config.section import Amount, Section
+from strategies.section import Amount, Section
 
 
 class CostSettings(Section):

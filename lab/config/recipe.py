@@ -15,23 +15,19 @@ from pydantic import (
 )
 
 from lab.config.cost import CostSettings
-from lab.config.section import Amount, Count, Section, Share, Whole
 from lab.data.labels import LabelKeys
 from lab.data.sources import ReadOptions
 from lab.data.splits import By
 from models.architectures import TRAINABLE
 from strategies.composition import FrameRule
 from strategies.replay import ReplayRule
+from strategies.section import Amount, Count, Listed, Positive, Section, Several, Share, Whole
 
 PRETRAIN = "pretrain"  # as `init`: first train on the replay data
 
 
-def _listed(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list) else [value]
-
-
 class Source(Section):
-    path: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    path: Several[str]
     fidelity: str | None = None
     energy_key: str | None = None
     forces_key: str | None = None
@@ -60,7 +56,7 @@ class Split(Section):
     source: Literal["train", "replay"] = "train"
 
 
-Sources = Annotated[list[Source], BeforeValidator(_listed), Field(min_length=1)]
+Sources = Several[Source]
 HeldOut = Annotated[
     Annotated[Split, Tag("<split>")] | Annotated[Sources, Tag("<files>")],
     Discriminator(
@@ -88,8 +84,8 @@ class DataSettings(Section):
     train: Sources
     val: HeldOut = Split()
     test: Annotated[dict[str, HeldOut], BeforeValidator(named_sets)] = {}
-    replay: Annotated[list[ReplaySource], BeforeValidator(_listed)] = []
-    gas_references: Literal["aqcat25"] | dict[str, float] | None = None
+    replay: Listed[ReplaySource] = []
+    gas_references: dict[str, float] | str | None = None
     isolated_atoms: dict[str, float] | str | None = None
 
     @property
@@ -151,7 +147,7 @@ class TrainSettings(Section):
     steps: Whole = 3000
     batch_size: Count = 4
     optimizer: Literal["soap", "adamw"] = "soap"
-    learning_rate: Annotated[Amount, Field(gt=0)] | None = None
+    learning_rate: Positive | None = None
     warmup: Share = 0.05
     weight_decay: Amount = 0.0
     ema: Annotated[Amount, Field(lt=1)] = 0.98

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from lab.config.recipe import Recipe
-from lab.config.section import Count, Section, Whole
+from strategies.section import Count, Section, Whole
 
 MAX_TRIALS = 20_000
 RANGES = ("uniform", "loguniform", "randint")

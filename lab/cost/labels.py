@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from lab.config.cost import CostSettings
+from lab.data.catalogue import IS_REJECTED
 from strategies.composition import CLEAN_SLAB, SEQUENTIAL_KINDS, SYSTEM
 
 EXPONENTS = 1.0, 3.0  # what DFT codes span; a fit outside them is noise
@@ -12,7 +13,7 @@ LEAST_SIZE_RATIO = 1.5  # between the largest and smallest measured frame, to fi
 
 def priced(frames: pl.DataFrame, settings: CostSettings) -> tuple[pl.DataFrame, str]:
     """Adds `core_hours` to each frame, and says in words where they came from."""
-    measured = frames.filter(pl.col("core_seconds") > 0)
+    measured = frames.filter(pl.col("core_seconds") > 0, ~IS_REJECTED)
     atoms = pl.col("n_atoms").cast(pl.Float64)
     estimate = settings.label_seconds * atoms**settings.label_exponent
     laws = {}
@@ -39,6 +40,20 @@ def priced(frames: pl.DataFrame, settings: CostSettings) -> tuple[pl.DataFrame, 
         notes.insert(0, f"measured for {known} frames")
     hours = pl.col("core_seconds").fill_null(estimate) / 3600
     return frames.with_columns(core_hours=hours), f"Label costs are {'; '.join(notes)}."
+
+
+def with_rejections_shared(frames: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """The usable frames, each fidelity's bearing the cost of its rejected ones in proportion.
+
+    Which calculation will fail is not known beforehand, so any composition pays its share.
+    """
+    hours, among = pl.col("core_hours"), ("fidelity", "part")
+    markup = (hours.sum() / hours.filter(~IS_REJECTED).sum()).over(among).fill_nan(1)
+    lost = frames.filter(IS_REJECTED)["core_hours"]
+    if lost.is_empty():
+        return frames, []
+    note = f"{len(lost)} rejected labels cost {lost.sum():.3g} core-hours, which the others bear."
+    return frames.with_columns(hours * markup).filter(~IS_REJECTED), [note]
 
 
 def paid_frames(pool: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:

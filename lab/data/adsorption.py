@@ -11,6 +11,22 @@ from strategies.composition import CLEAN_SLAB
 
 # eV per atom, from CO, H2, H2O and N2: table 5 of AQCat25. They suit its VASP settings only.
 AQCAT25_GAS = {"H": -3.4944, "O": -7.1590, "C": -7.2654, "N": -8.1351}
+# Each element's share of a gas molecule, given those before it, as in OC20.
+GAS_MOLECULES = {"H": "H2", "O": "H2O", "C": "CO", "N": "N2"}
+
+
+def gas_references(frames: pl.DataFrame) -> dict[str, float]:
+    """eV per atom, from the lowest energies of whichever of H2, H2O, CO and N2 the frames hold."""
+    neutral = frames.filter(charge=0).drop_nulls("energy")
+    lowest = dict(neutral.group_by("formula").agg(pl.col("energy").min()).rows())
+    energies: dict[str, float] = {}
+    for element, molecule in GAS_MOLECULES.items():
+        others = Formula(molecule).count()
+        count = others.pop(element)
+        if molecule in lowest and set(others) <= set(energies):
+            rest = sum(energies[symbol] * n for symbol, n in others.items())
+            energies[element] = (lowest[molecule] - rest) / count
+    return energies
 
 
 def with_adsorption_energies(

@@ -37,6 +37,7 @@ SCHEMA: dict[str, Any] = {
 NO_ADSORBATE = ("", "*", "none", "clean", "bare", "slab")
 ISOLATED_ATOM = "isolated_atom"
 IS_LABELLED = pl.col("energy").is_not_null() | pl.col("fmax").is_not_null()
+IS_REJECTED = pl.col("rejected_for").is_not_null() & ~IS_LABELLED  # but paid for
 
 
 def _hash(data: bytes) -> int:

@@ -37,6 +37,9 @@ class Library:
         found = find(sources)
         in_place = [f for f in found if Store.exists(f.path)]
         stores = [self._listed(Store(f.path)) for f in in_place]
+        for unfolded in [store.unfolded() for store in stores]:
+            if unfolded:
+                stores.append(self.cached([str(frame.encode()) for frame in unfolded], unfolded))
         if files := [f for f in found if f not in in_place]:
             reading = replace(options, fidelity=None)
             key = [[(f.path.name, file_digest(f.path)) for f in files], asdict(reading)]
@@ -46,6 +49,8 @@ class Library:
                 f"{in_place[0].path} is a store, whose labels were chosen on import. Drop the keys."
             )
         catalogue = pl.concat([store.catalogue for store in stores])
+        if catalogue.is_empty():
+            raise InputError(f"{found[0].path} holds no frames yet.")
         if options.fidelity:
             catalogue = catalogue.with_columns(fidelity=pl.lit(options.fidelity))
         return (

@@ -4,13 +4,26 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from lab.data.frame import Array
 from models.condition import Condition
 from models.errors import InputError
+from strategies.section import no_boolean
 
-TEXT_KEYS = ("sid", "slab_id", "group", "adsorbate", "kind", "fidelity")
+TEXT_KEYS = (
+    "sid",
+    "slab_id",
+    "group",
+    "adsorbate",
+    "kind",
+    "fidelity",
+    "label_key",
+    "rejected_for",
+)
+CHARGE_KEYS = "charge", "total_charge", "total_charge_e"
+SPIN_KEYS = "spin", "multiplicity", "total_spin"
+NoFlag = Annotated[int, BeforeValidator(no_boolean)]
 
 
 class Metadata(BaseModel):
@@ -26,12 +39,12 @@ class Metadata(BaseModel):
     is_low_fi: bool | None = None
     is_spin_off: bool | None = None
     is_standalone: bool = False  # its label did not need the frames before it
-    charge: int = Field(
-        0, validation_alias=AliasChoices("charge", "total_charge", "total_charge_e")
-    )
-    spin: int = Field(0, ge=0, validation_alias=AliasChoices("spin", "multiplicity", "total_spin"))
+    charge: NoFlag = Field(0, validation_alias=AliasChoices(*CHARGE_KEYS))
+    spin: NoFlag = Field(0, ge=0, validation_alias=AliasChoices(*SPIN_KEYS))
     adsorption_energy: float | None = None
     core_seconds: Annotated[float, Field(ge=0)] | None = None
+    label_key: str | None = None  # of the structure and the oracle that was asked
+    rejected_for: str | None = None  # why the frame has no label that may be used
 
     @classmethod
     def of(cls, info: Mapping[str, Any]) -> "Metadata":

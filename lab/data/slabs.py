@@ -49,17 +49,20 @@ def is_bare(frame: Frame) -> bool:
     return not (may_be_adsorbate(frame) if tagged is None else tagged).any()
 
 
+def filled_directions(positions: Array, cell: Cell, pbc: Array) -> Array:
+    """[3] whether each is periodic and has no vacuum. `cell` must be complete."""
+    fractions = np.sort(cell.scaled_positions(positions) % 1, axis=0)
+    gaps = np.diff(fractions, axis=0, append=fractions[:1] + 1).max(axis=0)
+    return pbc & (gaps / cell.reciprocal().lengths() < LEAST_VACUUM)
+
+
 def slab_id(frame: Frame) -> str | None:
     """None unless the structure is open along exactly one axis."""
     if frame.pbc.sum() < 2:
         return None
     own = ~may_be_adsorbate(frame)
     cell = Cell(frame.cell).complete()
-    fractions = np.sort(
-        cell.scaled_positions(frame.positions[own if own.any() else ~own]) % 1, axis=0
-    )
-    gaps = np.diff(fractions, axis=0, append=fractions[:1] + 1).max(axis=0)
-    in_plane = frame.pbc & (gaps / cell.reciprocal().lengths() < LEAST_VACUUM)
+    in_plane = filled_directions(frame.positions[own if own.any() else ~own], cell, frame.pbc)
     if in_plane.sum() != 2:
         return None
     a, b = cell[in_plane]

@@ -38,7 +38,8 @@ class ReadOptions:
     needs_labels: bool = True
 
 
-def find(sources: Iterable[PathLike]) -> list[Found]:
+def find(sources: Iterable[PathLike], any_format: bool = False) -> list[Found]:
+    """`any_format`: folders are also searched for files that cannot hold labels."""
     found: dict[Path, Found] = {}
     for source in sources:
         path = Path(source).expanduser()
@@ -49,21 +50,23 @@ def find(sources: Iterable[PathLike]) -> list[Found]:
             raise InputError(f"{source}: no such file or folder. Check the path.")
         for match in matches:
             in_folder = match.is_dir() and not Store.exists(match)
-            paths = list(_search(match)) if in_folder else [match]
+            paths = list(_search(match, any_format)) if in_folder else [match]
             if not paths:
-                raise InputError(f"{match} holds no file of labelled structures. Check the path.")
+                raise InputError(
+                    f"{match} holds no file of structures that the lab reads. Check the path."
+                )
             for each in paths:
                 found.setdefault(each.resolve(), Found(each, named=not in_folder))
     return list(found.values())
 
 
-def _search(folder: Path) -> Iterator[Path]:
-    """Files in formats that can hold labels. Stores and studies are passed over."""
+def _search(folder: Path, any_format: bool) -> Iterator[Path]:
+    """Stores and studies are passed over."""
     formats = {}
     for path in sorted(folder.glob("[!.]*")):
         if path.is_dir():
             if not any(path.glob(".*.json.lock")) and not Store.exists(path):
-                yield from _search(path)
+                yield from _search(path, any_format)
         elif path.suffix != ".json":
             try:
                 formats[path] = readers.format_of(path)
@@ -73,7 +76,8 @@ def _search(folder: Path) -> Iterator[Path]:
     names = {get_compression(path.name)[0]: path for path in formats}
     if "vasprun.xml" in names and "OUTCAR" in names:
         del formats[names["OUTCAR"]]
-    yield from (path for path, name in formats.items() if name in readers.LABELLED)
+    wanted = readers.LABELLED | readers.GEOMETRIES if any_format else readers.LABELLED
+    yield from (path for path, name in formats.items() if name in wanted)
 
 
 def read_frames(found: Iterable[Found], options: ReadOptions) -> Iterator[Frame]:
@@ -110,7 +114,8 @@ def _read_file(path: Path, options: ReadOptions) -> Iterator[Frame]:
             frame = Frame.from_atoms(atoms)
             keys_seen.update(frame.info, frame.arrays, frame.results)
             check_geometry(frame.positions, frame.cell, frame.pbc)
-            settle_labels(frame, keys)
+            if options.needs_labels:
+                settle_labels(frame, keys)
             given = Metadata.of(frame.info)
             given.condition(frame.numbers)
             ids.fill(frame, given)

@@ -2,11 +2,13 @@
 
 Only the manifest ever changes, by atomic replacement, so readers need no lock and a failed import
 leaves the store as it was. A shard is named by its content; a frame's id is its shard and row.
+New labels wait in the journal until they are folded into a shard.
 """
 
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ import polars as pl
 
 from lab.data.catalogue import SCHEMA, describe
 from lab.data.frame import Frame
+from lab.data.journal import Journal
 from lab.files import atomic, read_record, sole_writer, write_record
 from models.errors import InputError
 
@@ -54,6 +57,8 @@ class Store:
     @cached_property
     def catalogue(self) -> pl.DataFrame:
         files = [self.path / f"{name}.parquet" for name in self.shards]
+        if not files:
+            return pl.DataFrame(schema=SCHEMA)
         try:
             return pl.read_parquet(files, glob=False, hive_partitioning=False)
         except (pl.exceptions.PolarsError, OSError) as error:
@@ -62,7 +67,17 @@ class Store:
             ) from error
 
     def __iter__(self) -> Iterator[Frame]:
-        return map(self.read, self.catalogue["frame_id"])
+        """The frames in shards, then those still in the journal."""
+        yield from map(self.read, self.catalogue["frame_id"])
+        yield from self.unfolded()
+
+    def unfolded(self) -> list[Frame]:
+        """The labels of a command that is still running, or was killed."""
+        journal = Journal(self.path)
+        if not (keys := journal.keys()):
+            return []
+        known = set(self.catalogue["content"])
+        return [f for f in journal.frames(keys) if describe(f, f.encode())["content"] not in known]
 
     def read(self, frame_id: int) -> Frame:
         name = shard_name(frame_id)
@@ -86,21 +101,44 @@ class Store:
         return environment
 
 
+def writing(path: Path) -> AbstractContextManager[None]:
+    """Only one command at a time changes a store."""
+    return sole_writer(path, MANIFEST, ["[!.]*"])
+
+
 def add_frames(path: Path, frames: Iterable[Frame]) -> int:
     """Adds the frames that the store lacks, all or none, and returns how many."""
-    with sole_writer(path, MANIFEST, ["[!.]*"]):
-        store = Store(path) if Store.exists(path) else None
-        kept = list(store.shards.values()) if store else []
-        known = set(store.catalogue["content"]) if store else set()
-        try:
-            added = [_write_shard(path, *content) for content in _in_shards(frames, known)]
-            if added:
-                write_record(path / MANIFEST, {"shards": kept + added})
-        finally:
-            listed = Store(path).shards if Store.exists(path) else {}
-            for file in (*path.glob(f"{'?' * 10}.lmdb"), *path.glob(f"{'?' * 10}.parquet")):
-                if file.stem not in listed:
-                    file.unlink()
+    with writing(path):
+        return _append(path, frames)
+
+
+def fold_journal(path: Path) -> Store:
+    """Moves the journal's frames into a shard, and starts a store where there is none.
+
+    The caller must be `writing`.
+    """
+    if not Store.exists(path):
+        write_record(path / MANIFEST, {"shards": []})
+    journal = Journal(path)
+    if keys := journal.keys():
+        _append(path, journal.frames(keys))
+        journal.discard(keys)
+    return Store(path)
+
+
+def _append(path: Path, frames: Iterable[Frame]) -> int:
+    store = Store(path) if Store.exists(path) else None
+    kept = list(store.shards.values()) if store else []
+    known = set(store.catalogue["content"]) if store else set()
+    try:
+        added = [_write_shard(path, *content) for content in _in_shards(frames, known)]
+        if added:
+            write_record(path / MANIFEST, {"shards": kept + added})
+    finally:
+        listed = Store(path).shards if Store.exists(path) else {}
+        for file in (*path.glob(f"{'?' * 10}.lmdb"), *path.glob(f"{'?' * 10}.parquet")):
+            if file.stem not in listed:
+                file.unlink()
     return sum(shard["frames"] for shard in added)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from lab.data.catalogue import IS_LABELLED, ISOLATED_ATOM
+from lab.data.catalogue import IS_LABELLED, IS_REJECTED, ISOLATED_ATOM
 from strategies.composition import SYSTEM
 
 LARGE_FORCE = 50.0  # eV/Å; OMol25's filter
@@ -15,6 +15,8 @@ def _tally(catalogue: pl.DataFrame, column: str) -> dict[str, int]:
 
 
 def counts(catalogue: pl.DataFrame) -> dict[str, Any]:
+    rejected = _tally(catalogue.filter(IS_REJECTED), "rejected_for")
+    catalogue = catalogue.filter(~IS_REJECTED)
     sizes = catalogue["n_atoms"]
     return {
         "frames": len(catalogue),
@@ -23,10 +25,12 @@ def counts(catalogue: pl.DataFrame) -> dict[str, Any]:
         "atoms": {"least": sizes.min(), "median": sizes.median(), "most": sizes.max()},
         "fidelities": _tally(catalogue, "fidelity"),
         "kinds": _tally(catalogue, "kind"),
+        "rejected": rejected,
     }
 
 
 def problems(catalogue: pl.DataFrame) -> list[str]:
+    catalogue = catalogue.filter(~IS_REJECTED)
     label = pl.struct("geometry", "fidelity", "is_spin_off", "charge", "spin")
     movable = (pl.col("n_free") > 0) & (pl.col("kind") != ISOLATED_ATOM)
     checks = {

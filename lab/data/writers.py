@@ -1,7 +1,7 @@
 """Frames to extxyz or aselmdb, with every digit."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import ase.db
@@ -49,12 +49,17 @@ def _write_aselmdb(frames: Iterable[Frame], path: Path) -> None:
     Path(f"{path}-lock").unlink(missing_ok=True)
 
 
-def write_frames(frames: Iterable[Frame], path: Path) -> None:
+def writer_for(path: Path) -> Callable[[Iterable[Frame], Path], None]:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name.")
     if path.suffix == ".aselmdb":
-        writer = _write_aselmdb
-    elif Path(get_compression(path.name)[0]).suffix in (".extxyz", ".xyz"):
-        writer = _write_extxyz
-    else:
-        raise InputError(f"{path}: data is exported as .extxyz (also .gz, .bz2, .xz) or .aselmdb.")
+        return _write_aselmdb
+    if Path(get_compression(path.name)[0]).suffix in (".extxyz", ".xyz"):
+        return _write_extxyz
+    raise InputError(f"{path}: data is written as .extxyz (also .gz, .bz2, .xz) or .aselmdb.")
+
+
+def write_frames(frames: Iterable[Frame], path: Path) -> None:
+    writer = writer_for(path)
     with atomic(path) as partial:
         writer(frames, partial)

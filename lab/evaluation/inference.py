@@ -15,20 +15,23 @@ from lab.model_files.loading import Model, load_model
 from lab.training.hardware import best_device
 from models.batch import Batch, Graph, in_chunks
 from models.condition import Condition
-from models.errors import InputError
+from models.errors import at
 from models.learned import LearnedPotential
 from models.potential import Output
 
 
-def _graph(model: LearnedPotential, atoms: Atoms, place: str, fidelity: str | None) -> Graph:
-    try:
-        check_geometry(atoms.positions, atoms.cell.array, atoms.pbc)
-        asked = Metadata.of(atoms.info).condition(atoms.numbers)
-    except InputError as error:
-        raise InputError(f"{place}: {error}.") from None
-    numbers = atoms.numbers.tolist()
+def condition_for(model: LearnedPotential, atoms: Atoms, fidelity: str | None) -> Condition:
+    """Raises `InputError` if the model has no ground for a prediction."""
+    asked, numbers = Metadata.of(atoms.info).condition(atoms.numbers), atoms.numbers.tolist()
     condition = model.domain.complete(asked._replace(fidelity=fidelity or asked.fidelity), numbers)
-    model.domain.require(condition, numbers, place)
+    model.domain.require(condition, numbers)
+    return condition
+
+
+def _graph(model: LearnedPotential, atoms: Atoms, place: str, fidelity: str | None) -> Graph:
+    with at(place):
+        check_geometry(atoms.positions, atoms.cell.array, atoms.pbc)
+        condition = condition_for(model, atoms, fidelity)
     return Graph.build(
         atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc, model.cutoff, condition
     )

@@ -16,7 +16,7 @@ from lab.model_files.loading import Model, load_model
 from lab.training.examples import Examples
 from lab.training.hardware import best_device
 from models.condition import UNNAMED_FIDELITY, Condition
-from models.errors import InputError
+from models.errors import InputError, at
 from models.learned import LearnedPotential
 from strategies.formulas import elements_of, has_other_elements
 
@@ -96,7 +96,8 @@ def _require_scorable(model: LearnedPotential, frames: pl.DataFrame) -> None:
     if frames.is_empty():
         raise InputError("The data has no labelled frame.")
     usual = next(iter(domain.seen))
-    domain.require(usual, elements_of(frames["formula"]) - set(domain.elements), "data")
+    with at("data"):
+        domain.require(usual, elements_of(frames["formula"]) - set(domain.elements))
     for name in set(frames["fidelity"]):
         if domain.complete(Condition(name), ()).fidelity in domain.fidelities:
             continue

@@ -10,7 +10,7 @@ from lab.files import atomic
 from lab.model_files.mace_arguments import arguments_of
 from lab.model_files.mace_layout import links
 from models.condition import Condition
-from models.errors import InputError
+from models.errors import InputError, at
 from models.learned import LearnedPotential
 from models.mace.network import Mace
 from models.mace_torch import MaceTorchShape, build_mace_torch
@@ -72,7 +72,8 @@ def _one_condition(model: LearnedPotential, asked: Condition) -> Condition:
     condition = domain.complete(asked, domain.trained_elements)
     # Without a structure, its electrons cannot settle the multiplicity.
     condition = condition._replace(spin=asked.spin or domain.nearest(Condition()).spin)
-    domain.require(condition, (), "export")
+    with at("export"):
+        domain.require(condition, ())
     if len(domain.seen) > 1:
         stated = (
             f"{name}={value}"

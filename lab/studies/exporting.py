@@ -22,10 +22,12 @@ def export(
     is_spin_off: bool | None = None,
     charge: int = 0,
     spin: int | None = None,
+    rejected: bool = False,
 ) -> Path:
     """The destination's suffix decides: `.extxyz` or `.aselmdb` for data, `.model` for a model.
 
-    A model is written for one condition: the one named, or else its default.
+    A model is written for one condition: the one named, or else its default. Frames whose label was
+    rejected are left out, unless `rejected`.
     """
     path = Path(destination)
     asked = Condition(fidelity, is_spin_off, charge, spin)
@@ -44,5 +46,6 @@ def export(
     found = find(as_list(source))  # type: ignore[arg-type]
     if any(item.path.resolve() == path.resolve() for item in found):
         raise InputError(f"{destination} is one of the sources. Give another name.")
-    write_frames(read_frames(found, ReadOptions()), path)
+    frames = read_frames(found, ReadOptions())
+    write_frames((f for f in frames if rejected or f.results or "rejected_for" not in f.info), path)
     return path

@@ -9,9 +9,9 @@ import polars as pl
 from ase.data import atomic_numbers
 
 from lab.config.recipe import DataSettings, Recipe, Source, Split
-from lab.cost.labels import priced
-from lab.data.adsorption import AQCAT25_GAS, with_adsorption_energies
-from lab.data.catalogue import IS_LABELLED, ISOLATED_ATOM, with_kinds
+from lab.cost.labels import priced, with_rejections_shared
+from lab.data.adsorption import AQCAT25_GAS, gas_references, with_adsorption_energies
+from lab.data.catalogue import IS_LABELLED, IS_REJECTED, ISOLATED_ATOM, with_kinds
 from lab.data.dataset import Library
 from lab.data.sources import ReadOptions
 from lab.data.summary import problems
@@ -79,7 +79,9 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     """`inits`: every starting model that the study's trials use."""
     settings, library = recipe.data, Library(scratch)
     everything, cost_note = priced(_read(settings, library, inits), recipe.cost)
-    gas = AQCAT25_GAS if settings.gas_references == "aqcat25" else settings.gas_references or {}
+    everything, rejection_notes = with_rejections_shared(everything)
+    everything = with_kinds(everything)
+    gas = _gas_references(settings.gas_references, library)
     is_atom = pl.col("kind") == ISOLATED_ATOM
     usable = with_adsorption_energies(everything.filter(~is_atom), everything, gas)
 
@@ -95,7 +97,11 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     if len(fidelities) > 1:
         notes.append(f"Fidelities: {', '.join(fidelities)}. Models predict the first by default.")
     hours = ", ".join(f"{name} {frames['core_hours'].sum():.3g}" for name, frames in sets.items())
-    notes += [cost_note, f"Evaluation labels are not in `cost`. In core-hours: {hours}."]
+    notes += [
+        cost_note,
+        *rejection_notes,
+        f"Evaluation labels are not in `cost`. In core-hours: {hours}.",
+    ]
 
     used = {"train": pool, "replay": replay, **sets}
     elements = elements_of(pl.concat(frames["formula"] for frames in used.values()))
@@ -121,7 +127,7 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
 
 
 def _read(settings: DataSettings, library: Library, inits: Sequence[str | None]) -> pl.DataFrame:
-    """Every labelled frame, with the name of its `part` of the config."""
+    """Every frame that was paid for, with the name of its `part` of the config."""
 
     def opened(sources: Sequence[Source]) -> pl.DataFrame:
         catalogues = [library.open(source.path, source.options) for source in sources]
@@ -139,7 +145,7 @@ def _read(settings: DataSettings, library: Library, inits: Sequence[str | None])
                 pl.col("fidelity").replace(UNNAMED_FIDELITY, unnamed)
             )
     everything = pl.concat(frames.with_columns(part=pl.lit(name)) for name, frames in parts.items())
-    return with_kinds(everything.filter(IS_LABELLED))
+    return everything.filter(IS_LABELLED | IS_REJECTED)
 
 
 def _highest_first(frames: pl.DataFrame) -> list[str]:
@@ -148,6 +154,19 @@ def _highest_first(frames: pl.DataFrame) -> list[str]:
     if not costs["core_seconds"].null_count():
         costs = costs.sort("core_seconds", descending=True, maintain_order=True)
     return sorted(costs["fidelity"], key=lambda name: (name != "high", name == "low"))
+
+
+def _gas_references(given: dict[str, float] | str | None, library: Library) -> dict[str, float]:
+    if given == "aqcat25":
+        return AQCAT25_GAS
+    if not isinstance(given, str):
+        return given or {}
+    molecules = library.open([given], ReadOptions())
+    if molecules["fidelity"].n_unique() > 1 or not (energies := gas_references(molecules)):
+        raise InputError(
+            f"data.gas_references: {given} must hold H2, H2O, CO or N2, at one fidelity."
+        )
+    return energies
 
 
 def _isolated_atoms(

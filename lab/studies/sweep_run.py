@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from lab.cluster.session import usable_cores
 from lab.cluster.tune import run_jobs
-from lab.config.loading import SHIPPED, Config, Override, load_sweep
+from lab.config.loading import load_sweep
+from lab.config.reading import SHIPPED, Config, Override
 from lab.config.sweep import Sweep
 from lab.files import PathLike, digest
 from lab.reporting.page import report
@@ -13,7 +15,6 @@ from lab.studies.opening import open_study
 from lab.studies.schedule import SweepSchedule
 from lab.studies.searches import GridSearch, OptunaSearch, Search
 from lab.studies.trial import Study
-from lab.training.hardware import usable_cores
 from models.errors import InputError
 
 

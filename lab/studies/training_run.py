@@ -3,7 +3,8 @@
 import logging
 import shutil
 
-from lab.config.loading import Config, Override, load
+from lab.config.loading import load
+from lab.config.reading import Config, Override
 from lab.config.recipe import Recipe
 from lab.files import PathLike, atomic
 from lab.reporting.results import Results, write_table

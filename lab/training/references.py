@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from lab.data.formation import FORMATION
 from lab.data.frame import Array
-from lab.training.formation import FORMATION
 from models.condition import State
 from strategies.formulas import element_counts
 

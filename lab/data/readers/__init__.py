@@ -24,6 +24,7 @@ ONE_RUN = frozenset(
 )
 # What a folder is searched for, besides databases and the two above.
 LABELLED = frozenset(READERS) | ONE_RUN | {"castep-castep", "castep-geom", "gaussian-out"}
+GEOMETRIES = frozenset({"vasp", "cif", "proteindatabank", "sdf", "mol", "aims"})
 
 
 def format_of(path: Path) -> str:

@@ -13,14 +13,20 @@ from ase import Atoms
 from ase.io.extxyz import read_xyz
 from ase.io.formats import open_with_compression
 
-from lab.data.metadata import TEXT_KEYS
+from lab.data.metadata import CHARGE_KEYS, SPIN_KEYS, TEXT_KEYS
 from models.errors import InputError
 
 # ASE would read sid=007 as 7, slab_id=111_2 as 1112 and adsorbate=F as false.
 TEXT_VALUE = re.compile(
     rf"""(?:^|\s)({"|".join(TEXT_KEYS)})\s*=\s*(?:"([^"\\]*)"|([^\s"'\\]+)(?!\S))"""
 )
+KEY = re.compile(r"""(?:^|\s)[\w"'][^\s=(]*\s*=""")
 QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+# "0 1", as programs want it after the count, or "charge -1, multiplicity: 2".
+STATE = {
+    "charge": re.compile(r"^\s*([+-]?\d)\s+[1-9]\s*$|\bcharge:?\s+([+-]?\d+)(?![.\d])", re.I),
+    "spin": re.compile(r"^\s*[+-]?\d\s+([1-9])\s*$|\bmult(?:iplicity)?:?\s+(\d+)\b", re.I),
+}
 
 
 def read(path: Path) -> Iterator[Atoms]:
@@ -40,13 +46,23 @@ def read(path: Path) -> Iterator[Atoms]:
                     f"the file is cut off at line {number + len(block)}. Copy it again, or remove"
                     " that frame"
                 )
+            comment = block[0]
+            block[0] = comment if KEY.search(comment) else "\n"
             try:
                 atoms = next(read_xyz(io.StringIO(line + "".join(block)), 0))
             except (ValueError, KeyError, OSError) as error:
                 raise InputError(
                     f"lines {number} to {number + len(block)} are not extended XYZ: {error!r}"
                 ) from error
-            atoms.info.update(_text_values(block[0]))
+            # ASE makes a flag of each bare word, and a `charge` that is true would count as +1.
+            for key in (*CHARGE_KEYS, *SPIN_KEYS, "energy"):
+                if atoms.info.get(key) is True:
+                    del atoms.info[key]
+            atoms.info = {
+                **_stated_in_prose(QUOTED.sub("", comment)),
+                **atoms.info,
+                **_text_values(comment),
+            }
             yield atoms
 
 
@@ -59,6 +75,11 @@ def _ends_early(rows: list[str]) -> bool:
         return True
     decimals = {len(row[-1].partition(".")[2]) for row in others}
     return len(decimals) == 1 and len(last[-1].partition(".")[2]) < min(decimals)
+
+
+def _stated_in_prose(comment: str) -> dict[str, int]:
+    found = {key: pattern.search(comment) for key, pattern in STATE.items()}
+    return {key: int(match[1] or match[2]) for key, match in found.items() if match}
 
 
 def _text_values(comment: str) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Labellers, and what their labels cost."""

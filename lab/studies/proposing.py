@@ -1,0 +1,133 @@
+"""`lab propose`: starting structures and samplers in, unlabelled structures out."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ase import Atoms
+
+from lab.config.proposal import Proposal, load_proposal
+from lab.config.reading import Config, Override
+from lab.data.frame import Frame
+from lab.data.geometry import check_geometry
+from lab.data.metadata import Metadata
+from lab.data.sources import find
+from lab.data.unlabelled import read_systems, without_labels
+from lab.data.writers import write_frames, writer_for
+from lab.files import PathLike, write_record
+from models.errors import InputError, at
+from strategies.samplers.walker import Walker
+from strategies.systems.system import System
+
+log = logging.getLogger(__name__)
+SHOWN = 20  # reactions in the log
+
+
+def propose(config: Config, *overrides: Override, to: PathLike) -> Path:
+    """Writes the structures, and beside them a report on every walker. Returns the file's path."""
+    proposal, path = load_proposal(config, overrides), Path(to).expanduser()
+    writer_for(path)
+    if any(
+        path.resolve() == found.path.resolve() for found in find(proposal.files, any_format=True)
+    ):
+        raise InputError(f"{to} is one of the starting structures' files. Give another name.")
+    began, systems = time.process_time(), build_systems(proposal)
+    if not proposal.samplers:
+        write_frames((Frame.from_atoms(_as_built(s, proposal.seed)) for s in systems), path)
+        log.info("Built %d structures.", len(systems))
+        return path
+    walkers = sample(proposal, systems)
+    kept = [walker.kept[step] for walker in walkers for step in sorted(walker.kept)]
+    outcomes = Counter(f"{walker.sampler.name} {walker.outcome}" for walker in walkers)
+    summary = ", ".join(f"{outcome}: {count}" for outcome, count in sorted(outcomes.items()))
+    if not kept:
+        raise InputError(f"No walker kept a structure ({summary}). Check the starting structures.")
+    write_frames(map(Frame.from_atoms, kept), path)
+    reactions = distinct_reactions(walkers)
+    report = {
+        "structures": len(kept),
+        "core_hours": (time.process_time() - began) / 3600,
+        "reactions": reactions,
+        "walkers": [_describe(walker) for walker in walkers],
+    }
+    write_record(path.with_name(f"{path.name}.json"), report)
+    log.info("%d structures from %d walkers (%s).", len(kept), len(walkers), summary)
+    if reactions:
+        log.info("%d distinct reactions were found:", len(reactions))
+    for found in reactions[:SHOWN]:
+        log.info("  %(parent)s  %(bonds)s  %(reaction_energy)+.2f eV", found)
+    return path
+
+
+def build_systems(proposal: Proposal) -> list[System]:
+    """Each once, with a state that its electrons can have."""
+    systems = {}
+    for builder in proposal.systems:
+        for system in builder.systems(read_systems, proposal.seed):
+            atoms = system.atoms
+            with at(system.name):
+                check_geometry(atoms.positions, atoms.cell.array, atoms.pbc)
+                atoms.info.update(without_labels(Frame.from_atoms(atoms)).info)
+                Metadata.of(atoms.info).condition(atoms.numbers)
+            systems[system.identity] = system
+    return list(systems.values())
+
+
+def sample(proposal: Proposal, systems: Sequence[System]) -> list[Walker]:
+    """Runs every sampler on every system that it applies to."""
+    walkers: dict[str, Walker] = {}
+    for sampler in proposal.samplers:
+        own = [walker for system in systems for walker in sampler.send_out(system, proposal.seed)]
+        if not own:
+            raise InputError(
+                f"samplers: {sampler.name} applies to none of the systems. See docs/proposing.md."
+            )
+        for walker in own:
+            if walker.name in walkers:
+                raise InputError(
+                    f"samplers: two {sampler.name} entries would give the same walks. Merge them,"
+                    " and raise `walkers` for more."
+                )
+            walkers[walker.name] = walker
+    if moved := [walker for walker in walkers.values() if walker.sampler.needs_potential]:
+        from lab.studies.driving import drive  # the other samplers run without torch
+
+        drive(moved, proposal)
+    for walker in walkers.values():
+        if not walker.sampler.needs_potential:
+            walker.advance()
+    return list(walkers.values())
+
+
+def distinct_reactions(walkers: Iterable[Walker]) -> list[dict[str, Any]]:
+    """Of those that exploring found, each by its lowest path, the lowest first."""
+    found = sorted(
+        (_describe(walker) for walker in walkers if "product" in walker.findings),
+        key=lambda reaction: reaction["highest_energy"],
+    )
+    distinct: dict[tuple[str, str], dict[str, Any]] = {}
+    for reaction in found:
+        distinct.setdefault((reaction["reactant"], reaction["product"]), reaction)
+    return list(distinct.values())
+
+
+def _describe(walker: Walker) -> dict[str, Any]:
+    return {
+        "name": walker.name,
+        "sampler": walker.sampler.name,
+        "parent": walker.system.name,
+        "outcome": walker.outcome,
+        "evaluations": walker.step,
+        "kept": len(walker.kept),
+        **walker.findings,
+    }
+
+
+def _as_built(system: System, seed: int) -> Atoms:
+    atoms = system.atoms.copy()
+    origin = {"sampler": "none", "parent": system.name, "step": 0, "seed": seed}
+    atoms.info.update(sid=f"{system.name}-{system.identity}", fid=0, kind=system.kind, **origin)
+    return atoms

@@ -1,0 +1,1 @@
+"""Potential + structures -> new structures."""
