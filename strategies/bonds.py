@@ -13,6 +13,7 @@ from strategies.geometry import lengths, near_pairs, radii_sums
 Pair = tuple[int, int]  # the lower index first
 # Times the sum of covalent radii, as in OMol25's code. Its paper says Å, by a slip.
 FORMED, BROKEN = 1.2, 1.5
+HALFWAY = (FORMED + BROKEN) / 2
 
 
 def bonds(atoms: Atoms, ratio: float = FORMED) -> set[Pair]:
@@ -32,9 +33,8 @@ class BondChange(NamedTuple):
     @classmethod
     def between(cls, reactant: Atoms, product: Atoms) -> Self:
         """A bond that only stretches past the threshold, or shrinks to it, is no change."""
-        margin = (FORMED + BROKEN) / 2
         return cls.of(
-            bonds(product) - bonds(reactant, margin), bonds(reactant) - bonds(product, margin)
+            bonds(product) - bonds(reactant, HALFWAY), bonds(reactant) - bonds(product, HALFWAY)
         )
 
     @property

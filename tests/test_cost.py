@@ -50,6 +50,9 @@ def test_the_size_law():
             "fidelity": ["a", "a", "a", "b"],
             "n_atoms": [10, 20, 40, 60],
             "core_seconds": [100.0, 800.0, None, None],
+            "energy": 0.0,
+            "fmax": 1.0,
+            "rejected_for": pl.Series([None] * 4, dtype=pl.String),
         }
     )
     result, note = priced(frames, CostSettings())

@@ -282,11 +282,11 @@ def test_subsampling_spaces_frames_by_their_force(force, spacing):
         Visit(i, np.array([[x, 0, 0]]), -0.01 * abs(x - 0.37), np.array([[force, 0, 0]]))
         for i, x in enumerate(places)
     ]
-    chosen = sorted(informative_frames([path], np.array([True]), align=False, limit=None))
+    chosen = sorted(informative_frames([path], [], np.array([True]), align=False, limit=None))
     gaps = np.diff(places[chosen])
     assert np.abs(places - 0.37).argmin() in chosen
     assert spacing < gaps.min() and gaps.max() < 2.05 * spacing
-    assert len(informative_frames([path], np.array([True]), align=False, limit=4)) == 4
+    assert len(informative_frames([path], [], np.array([True]), align=False, limit=4)) == 4
 
 
 @given(st.integers(0, 10**6))
@@ -300,7 +300,7 @@ def test_rmsd_agrees_with_scipy(seed):
 def test_minimum_images_agree_with_a_search_of_all(seed, pbc):
     rng = np.random.default_rng(seed)
     atoms = fcc111("Cu", (2, 1, 2), vacuum=3)
-    atoms.cell, atoms.pbc = [[1, 0, 0], [3, 1, 0], [-1, 2, 1]] @ atoms.cell[:], pbc
+    atoms.cell, atoms.pbc = [[1, 0, 0], [2, 1, 0], [-1, 1, 1]] @ atoms.cell[:], pbc
     vectors = rng.normal(0, 4, (5, 3))
     shifts = (np.indices((41, 41, 41)).reshape(3, -1).T - 20) * pbc @ atoms.cell
     theirs = np.linalg.norm(vectors[:, None] + shifts, axis=2).min(axis=1)

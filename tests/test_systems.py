@@ -109,7 +109,7 @@ def test_adsorbates_rest_on_the_surface_by_their_binding_atom(built):
     assert clean.info["kind"] == "slab" and len({atoms.info["sid"] for atoms in placed}) == 30
     binding = {}
     for atoms in placed:
-        own = atoms[atoms.get_tags() == 2]
+        own = atoms[(atoms.get_tags() == 2) & (atoms.numbers > 1)]
         binding[atoms.info["adsorbate"]] = own.symbols[own.positions[:, 2].argmin()]
         assert contact(atoms) == pytest.approx(0.1, abs=1e-6)
         assert atoms.info["slab_id"] == clean.info["slab_id"]

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from strategies.bonds import BROKEN, FORMED, BondChange, bonds, species
+from strategies.bonds import BROKEN, FORMED, HALFWAY, BondChange, bonds, species
 from strategies.geometry import Array, MinimumImage, lengths, radii_sums
 from strategies.samplers.lbfgs import minimise
 from strategies.samplers.path_frames import informative_frames
@@ -26,6 +26,9 @@ class Path(NamedTuple):
     direction: str
     visits: list[Visit]  # without the artificial force
     outcome: str
+    # Where the bonds are nearest to half changed. A strong force can strain the ends of a path
+    # above its barrier, so the highest frame alone may miss the transition state.
+    crossing: Visit | None
 
 
 class Afir(Sampler):
@@ -100,6 +103,17 @@ class Afir(Sampler):
         def spans(positions: Array) -> Array:
             return image(positions[pairs[:, 1]] - positions[pairs[:, 0]])
 
+        def ratios(visit: Visit) -> Array:
+            return lengths(spans(visit.positions)) / radii
+
+        def has_reacted(visit: Visit) -> bool:
+            return bool(np.where(forming, ratios(visit) < FORMED, ratios(visit) > BROKEN).all())
+
+        def ended(outcome: str, last: float = np.inf) -> Path:
+            path = [visit for visit in visits if visit.step <= last]
+            crossing = min(path, key=lambda v: lengths(ratios(v) - HALFWAY), default=None)
+            return Path(direction, path, outcome, crossing)
+
         def biased(positions: Array, force: float) -> Steps[Visit]:
             if not (visits and positions is visits[-1].positions):  # a stage starts where one ended
                 visits.append((yield from walker.visit(positions)))
@@ -119,18 +133,20 @@ class Afir(Sampler):
         positions = atoms.get_positions()
         positions[pairs.ravel()] += walker.rng.normal(0, NUDGE, (pairs.size, 3))
         for force in np.arange(self.first_force, self.max_force, self.force_step):
-            stage = partial(biased, force=force)
+            stage, begun = partial(biased, force=force), len(visits)
             try:
                 lowest, _ = yield from minimise(
                     stage, positions, self.fmax, self.stage_steps, MAX_MOVE
                 )
             except UnsoundError as error:
-                return Path(direction, visits, str(error))
+                return ended(str(error))
+            if has_reacted(lowest):
+                return ended(REACTED, lowest.step)
+            # The force that clears a high barrier may go on to tear the product apart.
+            if products := [visit for visit in visits[begun:] if has_reacted(visit)]:
+                return ended(REACTED, min(products, key=lambda visit: visit.energy).step)
             positions = lowest.positions
-            ratios = lengths(spans(positions)) / radii
-            if np.where(forming, ratios < FORMED, ratios > BROKEN).all():
-                return Path(direction, [v for v in visits if v.step <= lowest.step], REACTED)
-        return Path(direction, visits, NO_REACTION)
+        return ended(NO_REACTION)
 
     def _settle(self, walker: Walker, path: Path) -> Steps[Visit]:
         """Adds the end of a relaxation without the artificial force to the path."""
@@ -152,8 +168,13 @@ class Afir(Sampler):
             system.adsorbate.copy() if system.atoms.pbc.any() else np.ones(len(system.atoms), bool)
         )
         watched[np.ravel(change.pairs)] = True
+        crossings = [path.crossing for path in paths if path.crossing]
         chosen = informative_frames(
-            [path.visits for path in paths], watched, not system.atoms.pbc.any(), self.frames
+            [path.visits for path in paths],
+            crossings,
+            watched,
+            not system.atoms.pbc.any(),
+            self.frames,
         )
         for path in paths:
             for visit in path.visits:

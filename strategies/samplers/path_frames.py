@@ -20,12 +20,17 @@ def _scores(path: Sequence[Visit], watched: Array) -> Array:
 
 
 def informative_frames(
-    paths: Sequence[Sequence[Visit]], watched: Array, align: bool, limit: int | None
+    paths: Sequence[Sequence[Visit]],
+    wanted: Sequence[Visit],
+    watched: Array,
+    align: bool,
+    limit: int | None,
 ) -> set[int]:
     """Their steps. `watched` [atoms] says which atoms count.
 
-    Each path gives its highest and its last frame. The rest follow by how far they exceed the RMSD
-    that they need, so that a `limit` thins the whole path and does not cut off its end.
+    First come each path's highest frame, those `wanted`, and each path's last. The rest follow by
+    how far they exceed the RMSD that they need, so that a `limit` thins the whole path and does not
+    cut off its end.
     """
     paths = [path for path in paths if path]
     visits = [visit for path in paths for visit in path]
@@ -36,7 +41,7 @@ def informative_frames(
     positions = np.array([visit.positions[watched] for visit in visits])
     place = {visit.step: index for index, visit in enumerate(visits)}
     highest = [max(path, key=lambda visit: visit.energy) for path in paths]
-    first = [place[visit.step] for visit in (*highest, *(path[-1] for path in paths))]
+    first = [place[visit.step] for visit in (*highest, *wanted, *(path[-1] for path in paths))]
     nearest, chosen = np.full(len(visits), np.inf), set[int]()
     while len(chosen) != limit and (first or (nearest > needed).any()):
         index = first.pop(0) if first else int((nearest / needed).argmax())

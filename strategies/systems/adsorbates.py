@@ -135,7 +135,9 @@ def _stand_up(atoms: Atoms, binding: list[int]) -> None:
             atoms.rotate(vector, onto)
 
     turn(atoms.positions[binding[-1]] - atoms.positions[binding[0]], "x")
-    bulk = atoms.positions.sum(axis=0)
+    # Directions, weighted to the nearest atoms: a long chain must not tip a short branch down.
+    distances = lengths(atoms.positions).clip(min=0.5)
+    bulk = (atoms.positions / distances[:, None] ** 4).sum(axis=0)
     if len(binding) == 1:
         turn(bulk, "z")
     else:
