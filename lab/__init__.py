@@ -15,13 +15,16 @@ if TYPE_CHECKING:
     from lab.data.dataset import import_data as import_data
     from lab.evaluation.inference import calculator as calculator
     from lab.evaluation.inference import predict as predict
+    from lab.evaluation.uncertainty import uncertainty as uncertainty
     from lab.model_files.loading import load_model as load_model
     from lab.reporting.page import report as report
     from lab.reporting.results import Results as Results
+    from lab.studies.campaigns.run import campaign as campaign
     from lab.studies.exporting import export as export
     from lab.studies.inspection import info as info
     from lab.studies.labelling import label as label
     from lab.studies.proposing import propose as propose
+    from lab.studies.selecting import select as select
     from lab.studies.sweep_run import demo as demo
     from lab.studies.sweep_run import sweep as sweep
     from lab.studies.training_run import train as train
@@ -32,6 +35,7 @@ _API = {
     "InputError": "models.errors:InputError",
     "Results": "lab.reporting.results:Results",
     "calculator": "lab.evaluation.inference:calculator",
+    "campaign": "lab.studies.campaigns.run:campaign",
     "demo": "lab.studies.sweep_run:demo",
     "eval": "lab.evaluation.scoring:evaluate",
     "export": "lab.studies.exporting:export",
@@ -42,8 +46,10 @@ _API = {
     "predict": "lab.evaluation.inference:predict",
     "propose": "lab.studies.proposing:propose",
     "report": "lab.reporting.page:report",
+    "select": "lab.studies.selecting:select",
     "sweep": "lab.studies.sweep_run:sweep",
     "train": "lab.studies.training_run:train",
+    "uncertainty": "lab.evaluation.uncertainty:uncertainty",
 }
 
 

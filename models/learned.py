@@ -106,12 +106,17 @@ class LearnedPotential(nn.Module):
             if derivatives:
                 (pulls,) = torch.autograd.grad(energy.sum(), vectors, create_graph=self.training)
                 forces, stress = (
-                    _forces(batch, pulls),
+                    forces_from(batch, pulls),
                     _stress(batch, pulls) if "stress" in outputs else None,
                 )
         if not self.training:
             energy, features = energy.detach(), features.detach()
         return Prediction(energy, forces, stress, features if "features" in outputs else None)
+
+    def features(self, batch: Batch) -> Tensor:
+        """[atoms, features], which can be differentiated by the batch's vectors."""
+        features: Tensor = self.network(batch, self._inputs(batch)[0])[1]
+        return features
 
     def _inputs(self, batch: Batch) -> tuple[AtomInputs, Tensor, Tensor]:
         """Also references [atoms] and offsets [structures]."""
@@ -131,7 +136,7 @@ class LearnedPotential(nn.Module):
         return atoms, self.references[fidelity, species], (self.offsets[rows] * states).sum(1)
 
 
-def _forces(batch: Batch, pulls: Tensor) -> Tensor:
+def forces_from(batch: Batch, pulls: Tensor) -> Tensor:
     """`pulls` is [pairs, 3], the energy's gradient by the pair vectors."""
     zeros = pulls.new_zeros(len(batch.numbers), 3)
     return zeros.index_add(0, batch.pairs[:, 0], pulls).index_add(

@@ -36,3 +36,21 @@ class Potential(Protocol):
     def device(self) -> torch.device: ...
 
     def __call__(self, batch: Batch, outputs: Collection[Output]) -> Prediction: ...
+
+
+class Sum:
+    """Potentials add. They must have one cutoff, as they get the same batch."""
+
+    def __init__(self, *parts: Potential) -> None:
+        self.parts, self.device = parts, parts[0].device
+        [self.cutoff] = {part.cutoff for part in parts}
+        self.conservative = all(part.conservative for part in parts)
+        self.outputs = frozenset.intersection(*(part.outputs for part in parts)) - {"features"}
+
+    def __call__(self, batch: Batch, outputs: Collection[Output]) -> Prediction:
+        energies, *others, _ = zip(*(part(batch, outputs) for part in self.parts), strict=True)
+        forces, stress = (
+            torch.stack(terms).sum(0) if name in outputs else None
+            for name, terms in zip(("forces", "stress"), others, strict=True)
+        )
+        return Prediction(torch.stack(energies).sum(0), forces, stress, None)

@@ -5,8 +5,12 @@ import signal
 import time
 from pathlib import Path
 
+import ase.io
 from ase.calculators.calculator import SCFError
 from ase.calculators.emt import EMT
+
+from lab.oracles.oracle import Label
+from lab.oracles.program import Program
 
 
 class Moody(EMT):
@@ -39,3 +43,46 @@ class Moody(EMT):
     def _note(self, line):
         with self.log.open("a") as file:
             file.write(line + "\n")
+
+
+class Burning(Moody):
+    """Each label costs `cpu` seconds, and the `slow`-th waits for a file called `go`."""
+
+    def __init__(self, log, cpu=0.0, slow=None):
+        super().__init__(log)
+        self.cpu, self.slow = cpu, slow
+
+    def calculate(self, atoms, properties, system_changes):
+        atoms.info["name"] = atoms.info["label_key"]
+        super().calculate(atoms, properties, system_changes)
+        until = time.process_time() + self.cpu
+        while time.process_time() < until:
+            pass
+        if self.log.read_text().split()[1::2].index(atoms.info["name"]) == self.slow:
+            while not self.log.with_name("go").exists():
+                time.sleep(0.05)
+
+
+class Queued(Program):
+    """A program that is not installed here. `finish` does what the user's queue would."""
+
+    def usual_command(self):
+        return None
+
+    def write_input(self, atoms, folder):
+        ase.io.write(folder / "in.traj", atoms)
+
+    def output_file(self, folder):
+        return folder / "out.txt"
+
+    def has_finished(self, output):
+        return output == "done"
+
+    def read_output(self, output, atoms):
+        atoms.calc = EMT()
+        results = {"forces": atoms.get_forces(apply_constraint=False)}
+        return [Label({**results, "energy": atoms.get_potential_energy()}, core_seconds=3600.0)]
+
+    @staticmethod
+    def finish(folder):
+        (Path(folder) / "out.txt").write_text("done")

@@ -53,9 +53,9 @@ def test_pyscf_agrees_with_its_own_calculator_and_breaks_bonds_unrestricted(labe
 def test_pyscfs_default_is_omol25s_level_and_its_forces_are_the_gradient(label):
     pytest.importorskip("pyscf")
     frames = label(
-        [named(Atoms("H2", [(0, 0, 0), (0, 0, d)]), str(d)) for d in (0.80, 0.81)], "pyscf"
+        [named(Atoms("H2", [(0, 0, 0), (0, 0, d)]), f"H2-{d}") for d in (0.80, 0.81)], "pyscf"
     )
-    near, far = frames["0.8", 0], frames["0.81", 0]
+    near, far = frames["H2-0.8", 0], frames["H2-0.81", 0]
     assert (near.forces + far.forces)[0, 2] / 2 == pytest.approx(
         (far.energy - near.energy) / 0.01, abs=2e-3
     )

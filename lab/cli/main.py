@@ -30,7 +30,7 @@ def _run(command: str, options: dict[str, Any]) -> str | None:
         from lab.cli.printing import summary  # here, so that --help stays quick
 
         return json.dumps(result, indent=1) if as_json else summary(result)
-    if command in ("sweep", "demo"):
+    if command in ("sweep", "demo", "campaign"):
         return f"{result!r}\nOpen {result.folder / 'report.html'}"
     if command == "train":
         return repr(result)

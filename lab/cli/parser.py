@@ -56,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, summary in (
         ("train", "train one recipe"),
         ("sweep", "train many recipes and draw their front"),
+        ("campaign", "propose, select, label and train, round after round"),
         ("propose", "build structures, and sample new ones from them"),
     ):
         study = command(name, summary)
@@ -95,6 +96,34 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="key=value",
         help="of the oracle, such as cores=8",
     )
+
+    selecting = command("select", "pick the structures that are most worth a label")
+    selecting.add_argument(
+        "pool", nargs="+", metavar="POOL", help="files, folders, globs or stores"
+    )
+    selecting.add_argument(
+        "--model", action="append", default=[], help=f"{MODEL}; repeat it for a committee"
+    )
+    selecting.add_argument("-n", type=int, required=True, help="how many")
+    selecting.add_argument(
+        "--to", required=True, metavar="FILE", help="NAME.extxyz or NAME.aselmdb"
+    )
+    for name, meaning in (
+        ("labelled", "what has labels already"),
+        ("target", "structures like those that the model is for; default: the pool"),
+    ):
+        selecting.add_argument(
+            f"--{name}", action="extend", nargs="+", default=[], metavar="DATA", help=meaning
+        )
+    selecting.add_argument(
+        "--method",
+        default=argparse.SUPPRESS,
+        help="information (default), lcmd, farthest, direct, committee, force_stratified or random",
+    )
+    selecting.add_argument(
+        "--core-hours", type=float, help="a budget: weigh picks by their cost, and stop there"
+    )
+    selecting.add_argument("--seed", type=int, default=0)
 
     scoring = command("eval", "show a model's errors on labelled data")
     scoring.add_argument("model", metavar="MODEL", help=MODEL)

@@ -15,7 +15,11 @@ Settings = TypeVar("Settings", bound=Recipe)
 
 
 def load(schema: type[Settings], config: Config, overrides: Iterable[Override] = ()) -> Settings:
-    raw, place = gather(config, overrides, SHIPPED, _anchor_paths, _override)
+    raw, place = gather(config, overrides, SHIPPED, anchor_recipe, override_setting)
+    if "oracle" in raw:
+        raise InputError(
+            f"{place} has an `oracle`, so it is a campaign. Run it with `lab campaign`."
+        )
     if schema is Recipe and (swept := {"space", "search", "seeds"} & set(raw)):
         raise InputError(f"{place} has `{min(swept)}`, so it is a sweep. Run it with `lab sweep`.")
     return validate(schema, raw, place)
@@ -29,7 +33,7 @@ def with_changes(base: Recipe, changes: Mapping[str, Any]) -> Recipe:
     return validate(Recipe, raw, "space")
 
 
-def _override(raw: dict[str, Any], key: str, value: Any) -> None:
+def override_setting(raw: dict[str, Any], key: str, value: Any) -> None:
     """Overriding a swept setting fixes it, or the override would have no effect."""
     section, _, rest = key.partition(".")
     if "space" in raw or section == "space":
@@ -44,7 +48,7 @@ def _override(raw: dict[str, Any], key: str, value: Any) -> None:
     assign(raw, key, value)
 
 
-def _anchor_paths(raw: dict[str, Any], folder: Path) -> None:
+def anchor_recipe(raw: dict[str, Any], folder: Path) -> None:
     def source(value: Any) -> Any:
         if isinstance(value, list):
             return [source(item) for item in value]

@@ -18,6 +18,7 @@ class Proposal(Section):
     potential: str | dict[str, Any] | None = None  # as an oracle is given
     systems: Several[AnyBuilder]
     samplers: Listed[AnySampler] = []
+    labelled: Listed[str] = []  # what the model was trained on, for a bias
     seed: Whole = 0
     at_once: Count = 64  # walkers
     cores: Count | None = None
@@ -27,6 +28,8 @@ class Proposal(Section):
         needy = [sampler.name for sampler in self.samplers if sampler.needs_potential]
         if needy and self.potential is None:
             raise ValueError(f"{needy[0]} needs a `potential`: a model, or an oracle such as xtb")
+        if any(sampler.bias_depth for sampler in self.samplers) and not self.labelled:
+            raise ValueError("a bias needs `labelled`: the data that the model was trained on")
         return self
 
     @property
@@ -41,7 +44,7 @@ class Proposal(Section):
 
 
 def load_proposal(config: Config, overrides: Iterable[Override]) -> Proposal:
-    raw, place = gather(config, overrides, SHIPPED / "proposals", _anchor)
+    raw, place = gather(config, overrides, SHIPPED / "proposals", anchor_proposal)
     return validate(Proposal, raw, place)
 
 
@@ -57,7 +60,10 @@ def _paths(systems: Any) -> Iterator[tuple[Raw, str]]:
             yield from _paths(entry.get("adsorbates", []))
 
 
-def _anchor(raw: Raw, folder: Path) -> None:
+def anchor_proposal(raw: Raw, folder: Path) -> None:
     for entry, key in _paths(raw.get("systems")):
         entry[key] = anchored(entry[key], folder, atomic_numbers if key == "bulk" else ())
-    raw["potential"] = anchor_oracle(raw.get("potential"), folder)
+    if "potential" in raw:
+        raw["potential"] = anchor_oracle(raw["potential"], folder)
+    if "labelled" in raw:
+        raw["labelled"] = anchored(raw["labelled"], folder)

@@ -22,6 +22,7 @@ from models.architectures import TRAINABLE
 from strategies.composition import FrameRule
 from strategies.replay import ReplayRule
 from strategies.section import Amount, Count, Listed, Positive, Section, Several, Share, Whole
+from strategies.selection.registry import RANDOM, SelectorName
 
 PRETRAIN = "pretrain"  # as `init`: first train on the replay data
 
@@ -110,6 +111,7 @@ class ComposeSettings(Section):
     frame_rule: FrameRule = "first"
     kinds: dict[str, Share] = {}
     n_frames: Count | None = None
+    selector: SelectorName = RANDOM  # of the `n_frames`
     replay_size: Whole | Literal["all"] = 0
     replay_rule: ReplayRule = "random"
 

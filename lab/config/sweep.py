@@ -2,7 +2,7 @@
 
 from itertools import product
 from math import prod
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -59,7 +59,11 @@ def dotted_space(space: Any, prefix: str = "") -> Any:
         return space or {}
     flat = {}
     for key, value in space.items():
-        if isinstance(value, dict) and f"{prefix}{key}" in (*SWEPT_SECTIONS, "compose.kinds"):
+        if isinstance(value, dict) and f"{prefix}{key}" in (
+            *SWEPT_SECTIONS,
+            "compose.kinds",
+            "select",
+        ):
             flat.update(dotted_space(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value
@@ -78,6 +82,8 @@ class Search(Section):
 
 
 class Sweep(Recipe):
+    swept: ClassVar[tuple[str, ...]] = SWEPT_SECTIONS
+
     space: Annotated[dict[str, Axis], BeforeValidator(dotted_space)] = {}
     search: Search = Search()
     seeds: Annotated[list[Whole], Field(min_length=1)] | None = None
@@ -85,9 +91,9 @@ class Sweep(Recipe):
     @model_validator(mode="after")
     def _searchable(self) -> Self:
         for key, axis in self.space.items():
-            if key.split(".")[0] not in SWEPT_SECTIONS:
+            if key.split(".")[0] not in self.swept:
                 raise ValueError(
-                    f"space: '{key}' cannot be swept; sweep keys of {', '.join(SWEPT_SECTIONS)},"
+                    f"space: '{key}' cannot be swept; sweep keys of {', '.join(self.swept)},"
                     " and list seeds under `seeds`"
                 )
             if self.is_grid and axis.kind != "choice":

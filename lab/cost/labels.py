@@ -1,5 +1,7 @@
 """What labels cost: measured where the data says, else by a law in the number of atoms."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
@@ -11,34 +13,48 @@ EXPONENTS = 1.0, 3.0  # what DFT codes span; a fit outside them is noise
 LEAST_SIZE_RATIO = 1.5  # between the largest and smallest measured frame, to fit an exponent
 
 
+class SizeLaw(NamedTuple):
+    seconds: float
+    exponent: float
+    is_measured: bool
+
+    @property
+    def core_hours(self) -> pl.Expr:
+        return self.seconds / 3600 * pl.col("n_atoms").cast(pl.Float64) ** self.exponent
+
+
+def size_law(frames: pl.DataFrame, settings: CostSettings) -> SizeLaw:
+    """Fitted to the frames whose cost was measured, if there are any."""
+    measured = frames.filter(pl.col("core_seconds") > 0, ~IS_REJECTED)
+    if measured.is_empty():
+        return SizeLaw(settings.label_seconds, settings.label_exponent, False)
+    sizes, seconds = (
+        measured["n_atoms"].to_numpy().astype(float),
+        measured["core_seconds"].to_numpy(),
+    )
+    exponent = settings.label_exponent
+    if sizes.max() >= LEAST_SIZE_RATIO * sizes.min():
+        exponent = float(np.clip(np.polyfit(np.log(sizes), np.log(seconds), 1)[0], *EXPONENTS))
+    return SizeLaw(float(seconds.sum() / (sizes**exponent).sum()), exponent, True)
+
+
 def priced(frames: pl.DataFrame, settings: CostSettings) -> tuple[pl.DataFrame, str]:
     """Adds `core_hours` to each frame, and says in words where they came from."""
-    measured = frames.filter(pl.col("core_seconds") > 0, ~IS_REJECTED)
-    atoms = pl.col("n_atoms").cast(pl.Float64)
-    estimate = settings.label_seconds * atoms**settings.label_exponent
-    laws = {}
-    for (fidelity,), rows in measured.group_by("fidelity"):
-        sizes, seconds = rows["n_atoms"].to_numpy().astype(float), rows["core_seconds"].to_numpy()
-        exponent = settings.label_exponent
-        if sizes.max() >= LEAST_SIZE_RATIO * sizes.min():
-            exponent = float(np.clip(np.polyfit(np.log(sizes), np.log(seconds), 1)[0], *EXPONENTS))
-        laws[fidelity] = seconds.sum() / (sizes**exponent).sum(), exponent
-        law = laws[fidelity][0] * atoms**exponent
-        estimate = pl.when(pl.col("fidelity") == fidelity).then(law).otherwise(estimate)
-
-    notes = []
-    for fidelity, missing in sorted(
-        frames.filter(pl.col("core_seconds").is_null())["fidelity"].value_counts().rows()
-    ):
-        factor, exponent = laws.get(fidelity, (settings.label_seconds, settings.label_exponent))
-        origin = "fitted to the measured frames" if fidelity in laws else "as nothing was measured"
-        notes.append(
-            f"estimated for {missing} frames of fidelity {fidelity} as {factor:.3g} core-seconds x"
-            f" atoms^{exponent:.2g}, {origin}"
-        )
+    estimate, notes = pl.lit(None, pl.Float64), []
+    for (fidelity,), rows in sorted(frames.group_by("fidelity"), key=lambda group: group[0]):
+        if missing := rows["core_seconds"].null_count():
+            law = size_law(rows, settings)
+            estimate = pl.when(fidelity=fidelity).then(law.core_hours).otherwise(estimate)
+            origin = (
+                "fitted to the measured frames" if law.is_measured else "as nothing was measured"
+            )
+            notes.append(
+                f"estimated for {missing} frames of fidelity {fidelity} as {law.seconds:.3g}"
+                f" core-seconds x atoms^{law.exponent:.2g}, {origin}"
+            )
     if (known := frames["core_seconds"].count()) or not notes:
         notes.insert(0, f"measured for {known} frames")
-    hours = pl.col("core_seconds").fill_null(estimate) / 3600
+    hours = (pl.col("core_seconds") / 3600).fill_null(estimate)
     return frames.with_columns(core_hours=hours), f"Label costs are {'; '.join(notes)}."
 
 

@@ -34,7 +34,7 @@ class Library:
 
     def open(self, sources: Iterable[PathLike], options: ReadOptions) -> pl.DataFrame:
         """The sources' catalogue."""
-        found = find(sources)
+        found = find(sources, any_format=not options.needs_labels)
         in_place = [f for f in found if Store.exists(f.path)]
         stores = [self._listed(Store(f.path)) for f in in_place]
         for unfolded in [store.unfolded() for store in stores]:

@@ -15,7 +15,7 @@ from lab.model_files.loading import Model, load_model
 from lab.training.hardware import best_device
 from models.batch import Batch, Graph, in_chunks
 from models.condition import Condition
-from models.errors import at
+from models.errors import InputError, at
 from models.learned import LearnedPotential
 from models.potential import Output
 
@@ -26,6 +26,14 @@ def condition_for(model: LearnedPotential, atoms: Atoms, fidelity: str | None) -
     condition = model.domain.complete(asked._replace(fidelity=fidelity or asked.fidelity), numbers)
     model.domain.require(condition, numbers)
     return condition
+
+
+def knows(model: LearnedPotential, atoms: Atoms) -> bool:
+    try:
+        condition_for(model, atoms, None)
+    except InputError:
+        return False
+    return True
 
 
 def _graph(model: LearnedPotential, atoms: Atoms, place: str, fidelity: str | None) -> Graph:

@@ -60,7 +60,7 @@ class Ledger:
         for start in starts:
             known: dict[str, Frame] = {}
             walk = steps(start, self.oracle, self.job.method)
-            if (wanted := first_missing(walk, partial(self._recall, known=known))) is None:
+            if (wanted := first_missing(walk, partial(self.recall, known=known))) is None:
                 complete += 1
                 failed += any(f.info.get("rejected_for") in FAILURES for f in known.values())
             elif (key := wanted.info["label_key"]) in tasks:
@@ -71,7 +71,7 @@ class Ledger:
         order = sorted(tasks, key=lambda key: key in self._latest)
         return Work([tasks[key] for key in order], deferred, complete, failed)
 
-    def _recall(self, wanted: Frame, known: dict[str, Frame]) -> Frame | None:
+    def recall(self, wanted: Frame, known: dict[str, Frame]) -> Frame | None:
         key = wanted.info["label_key"]
         if key not in self._latest or self._is_tried_again(key):
             return None

@@ -61,6 +61,8 @@ class Oracle(Section):
             raise ValueError(
                 "an oracle follows `relax` or `md`; other samplers are for `lab propose`"
             )
+        if sampler and sampler.bias_depth:
+            raise ValueError("an oracle has no uncertainty to be biased by")
         return sampler
 
     @property

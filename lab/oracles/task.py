@@ -13,7 +13,7 @@ from ase import Atoms
 
 from lab.data.frame import Frame
 from lab.data.journal import Journal
-from lab.files import atomic, remove
+from lab.files import atomic, digest, remove
 from lab.oracles.filters import Baselines
 from lab.oracles.isolation import OUTPUT, OracleProcess, Setting
 from lab.oracles.keys import structure_key
@@ -33,6 +33,12 @@ class Job:
     method: str  # a digest
     fidelity: str
     queue: bool  # whether the user runs the program
+
+    @classmethod
+    def of(cls, oracle: Oracle, store: Path) -> "Job":
+        queue = isinstance(oracle, Program) and oracle.words() is None
+        method = digest(oracle.method())
+        return cls(Setting.here(oracle), store, method, oracle.fidelity_name(), queue)
 
 
 class Task(NamedTuple):

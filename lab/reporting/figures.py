@@ -6,6 +6,7 @@ import plotly.graph_objects as go
 import polars as pl
 from plotly.colors import qualitative
 
+from lab.reporting.campaigns import curves
 from lab.reporting.results import Results
 from lab.reporting.text import knob_value, number, recipe_name, short_name
 
@@ -41,7 +42,14 @@ def front_figure(results: Results, x: str, y: str) -> go.Figure:
         x=front[x], y=front[y], mode="lines", line=line, name="Pareto front", hoverinfo="skip"
     )
 
-    few = [knob for knob in results.knobs if points[knob].n_unique() <= MOST_COLOURS]
+    for key, curve in curves(results, y).items():
+        line = {"color": GREY, "width": 1, "dash": "dot" if key[-1] == "random" else "solid"}
+        figure.add_scatter(
+            x=curve[x], y=curve[y], mode="lines", line=line, showlegend=False, hoverinfo="skip"
+        )
+
+    knobs = [knob for knob in results.knobs if knob != "round"]  # which the lines show
+    few = [knob for knob in knobs if points[knob].n_unique() <= MOST_COLOURS]
     by_colour = points.sort(few[0], nulls_last=True).partition_by(few[0]) if few else [points]
     shape_knob = next((knob for knob in few[1:] if points[knob].n_unique() <= len(SYMBOLS)), None)
     shapes = (

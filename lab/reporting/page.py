@@ -39,6 +39,7 @@ def render(results: Results) -> str:
     values: dict[str, object] = {
         "title": f"Cost against error: {results.folder.name}",
         "notes": [*text.cautions(results), *results.study["notes"]],
+        "verdict": text.verdict(results),
         "failures": [
             {"recipe": text.recipe_name(r, results.knobs), "seed": r["seed"], "reason": r["error"]}
             for r in failed
@@ -51,6 +52,7 @@ def render(results: Results) -> str:
         parts = {
             "labels": "label_core_hours",
             "training": "train_core_hours",
+            **{s: f"{s}_core_hours" for s in ("sampling", "selection") if "round" in front.columns},
             "GPU-hours": "train_gpu_hours",
             "core-hours in all": "cost",
         }
@@ -60,6 +62,7 @@ def render(results: Results) -> str:
                 full_html=False, include_plotlyjs=True, config={"displaylogo": False}
             ),
             "front": text.point_rows(results, front),
+            "rounds": text.round_rows(results),
             "recipes": text.point_rows(results, points),
             "legend": text.legend(results),
             "baselines": text.baselines(results, front.row(-1, named=True)),

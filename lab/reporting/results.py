@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 TABLE = "results.parquet"
 STUDY = "study.json"
 TRIALS = "trials"
-SECTIONS = ("data", "compose", "model", "train", "init", "study")
+SECTIONS: tuple[str, ...] = ("data", "compose", "model", "train", "init", "study")
+SECTIONS += ("arm", "round", "select", "samplers", "cheap", "warm_start")  # of a campaign
+EMPTY = {"arm": pl.String, "round": pl.Int64, "status": pl.String, "trial": pl.String}
 
 
 def write_table(rows: Sequence[dict[str, Any]], folder: Path) -> None:
     """A setting whose values differ in type, such as 100 and "all", becomes text."""
     names = dict.fromkeys(name for row in rows for name in row)
     table = pl.DataFrame({name: [row.get(name) for row in rows] for name in names}, strict=False)
+    table = table if rows else pl.DataFrame(schema=EMPTY)
     with atomic(folder / TABLE) as partial:
         table.write_parquet(partial, metadata={"mlip-lab format": str(FORMAT)})
 

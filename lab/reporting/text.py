@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from lab.reporting import campaigns
 from lab.reporting.results import Results
 
 UNDERTRAINED = 0.05  # gain in validation loss over the last third of training
@@ -71,6 +72,26 @@ def point_rows(results: Results, points: pl.DataFrame) -> list[dict[str, Any]]:
     return rows
 
 
+def round_rows(results: Results) -> list[dict[str, Any]]:
+    """Of campaigns: each arm's rounds in order."""
+    rows = []
+    for curve in campaigns.curves(results, error_column(results)).values():
+        for row, point in zip(point_rows(results, curve), curve.to_dicts(), strict=True):
+            rows.append(
+                {
+                    **row,
+                    "of which labels": point["label_core_hours"],
+                    "on new labels": point.get("new_force_mae"),
+                    "stable MD": point.get("md_stable_share"),
+                }
+            )
+    return rows
+
+
+def verdict(results: Results) -> list[str]:
+    return campaigns.savings(results, error_column(results)) + campaigns.ending(results)
+
+
 def legend(results: Results) -> str:
     unit = "Force MAE in meV/Å" if error_column(results) == "val_force_mae" else "Energy MAE in meV"
     if results.table["seed"].n_unique() == 1:
@@ -114,7 +135,11 @@ def cautions(results: Results) -> list[str]:
         notes.append(f"Only {len(table)} of {results.study['trials']} trials have ended.")
     if "late_gain" not in table.columns:
         return notes
-    if results.knobs and (short := (table["late_gain"].fill_null(0) > UNDERTRAINED).sum()):
+    if (
+        results.knobs
+        and "round" not in table.columns
+        and (short := (table["late_gain"].fill_null(0) > UNDERTRAINED).sum())
+    ):
         notes.append(
             f"{short} of {len(table)} trials were still improving in their last third. More"
             " train.steps would lower their errors, and may widen the gaps between compositions."
@@ -132,11 +157,16 @@ def describe(results: Results) -> str:
     parts, points = [], recipe_points(results)
     if len(points):
         front = points.filter("on_front")
-        if results.knobs:
+        if rounds := round_rows(results):
+            parts += [f"{legend(results)}\n{plain_table(rounds)}"]
+        elif results.knobs:
             parts += [f"Pareto front. {legend(results)}\n{plain_table(point_rows(results, front))}"]
         best = front.row(-1, named=True)
         title = f"Lowest error ({recipe_name(best, results.knobs)})" if results.knobs else "Errors"
         parts += [f"{title}, in meV/Å and meV:\n{plain_table(baselines(results, best))}"]
     return "\n\n".join(
-        [*parts, "\n".join([*cautions(results), f"Results are in {results.folder}"])]
+        [
+            *parts,
+            "\n".join([*cautions(results), *verdict(results), f"Results are in {results.folder}"]),
+        ]
     )

@@ -17,6 +17,7 @@ from lab.training.training_data import TrainingData
 from models.errors import InputError
 from models.learned import Blueprint
 from strategies.composition import SYSTEM
+from strategies.selection.registry import RANDOM
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,8 @@ def check_study(study: Study, recipes: Sequence[Recipe]) -> None:
             compositions[knobs] = study.data.composed(recipe)
         _check_recipe(recipe, compositions[knobs], bases.get(recipe.init or ""))
 
-    longest = study.data.pool.group_by(SYSTEM).len()["len"].sort()[-1]
-    if (k := max(recipe.compose.k_frames or 0 for recipe in recipes)) > longest:
+    longest = study.data.pool.group_by(SYSTEM).len()["len"].to_numpy().max(initial=0)
+    if (k := max(recipe.compose.k_frames or 0 for recipe in recipes)) > longest > 0:
         log.warning("compose.k_frames is %d, but no trajectory has more than %d.", k, longest)
     replays = any(recipe.compose.replay_size or recipe.init == PRETRAIN for recipe in recipes)
     if study.base.data.replay and not replays:
@@ -45,6 +46,8 @@ def check_study(study: Study, recipes: Sequence[Recipe]) -> None:
 def _check_recipe(recipe: Recipe, data: TrainingData, base: Blueprint | None) -> None:
     settings, blueprint = recipe.train, blueprint_for(recipe, data, base)
     _check_labels(settings, data.frames)
+    if recipe.compose.selector != RANDOM and not recipe.compose.n_frames:
+        raise InputError("compose.selector chooses the frames that n_frames counts. Set n_frames.")
     if settings.replay_fraction and not recipe.data.replay:
         raise InputError("train.replay_fraction needs data to replay. Set data.replay.")
     if settings.correction_steps and len(data.replay):

@@ -43,7 +43,8 @@ def divide(parts: Mapping[str, pl.DataFrame], rules: Mapping[str, Split]) -> Div
     replay = without_held_out(
         without_clean_slabs(left["replay"]), left["train"], pl.concat(sets.values()), ways
     )
-    notes.insert(0, f"Training pool: {_size(left['train'])}.")
+    if len(left["train"]):
+        notes.insert(0, f"Training pool: {_size(left['train'])}.")
     if len(parts["replay"]):
         notes.append(
             f"Replay pool: {_size(replay)}; {len(parts['replay']) - len(replay)} more are held out"

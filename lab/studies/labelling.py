@@ -15,9 +15,8 @@ from lab.data.dataset import Data
 from lab.data.frame import Frame
 from lab.data.store import MANIFEST, Store, fold_journal, writing
 from lab.data.unlabelled import read_unlabelled
-from lab.files import PathLike, atomic, digest
+from lab.files import PathLike, atomic
 from lab.oracles.baselines import is_reference
-from lab.oracles.isolation import Setting
 from lab.oracles.ledger import Ledger, claim_fidelity
 from lab.oracles.oracle import CRASHED, ERROR, Oracle
 from lab.oracles.program import Program
@@ -92,10 +91,8 @@ def label(sources: Data, *overrides: Override, oracle: Config, to: PathLike) -> 
 
 def label_frames(frames: Sequence[Frame], oracle: Oracle, store: Path) -> Tally:
     """The caller must be `writing` to the store. References go first, as the filters need them."""
-    method, fidelity = oracle.method(), oracle.fidelity_name()
-    claim_fidelity(fold_journal(store), fidelity, method)
-    queue = isinstance(oracle, Program) and oracle.words() is None
-    job, tally = Job(Setting.here(oracle), store, digest(method), fidelity, queue), Tally()
+    job, tally = Job.of(oracle, store), Tally()
+    claim_fidelity(fold_journal(store), job.fidelity, oracle.method())
     starts = distinct_starts(frames, oracle)
     tally.repeated = len(frames) - sum(not start.walk for start in starts)
     with ExitStack() as stack:
@@ -107,14 +104,14 @@ def label_frames(frames: Sequence[Frame], oracle: Oracle, store: Path) -> Tally:
                 tally.has_worked |= ledger.has_worked
                 tally.complete += work.complete
                 tally.failed_earlier += work.failed
-                if work.tasks and not queue:
+                if work.tasks and not job.queue:
                     stack.enter_context(ray_session())
-                _run(work.tasks, job, oracle, tally, may_give_up=not (references or queue))
+                _run(work.tasks, job, oracle, tally, may_give_up=not (references or job.queue))
                 waiting = (
                     work.deferred if len(tally.awaiting) == awaited and tally.has_worked else []
                 )
     if tally.errors and not tally.has_worked:
-        raise _hopeless(tally, oracle, store)
+        raise hopeless(tally, oracle, store)
     return tally
 
 
@@ -126,13 +123,13 @@ def _run(tasks: list[Task], job: Job, oracle: Oracle, tally: Tally, may_give_up:
         for done, receipts in enumerate(results, start=1):
             tally.add(receipts)
             if may_give_up and not tally.has_worked and tally.errors - errors >= HOPELESS:
-                raise _hopeless(tally, oracle, job.store)
+                raise hopeless(tally, oracle, job.store)
             if time.monotonic() > reported + PROGRESS_SECONDS:
                 log.info("%d of %d structures done: %s.", done, len(tasks), tally)
                 reported = time.monotonic()
 
 
-def _hopeless(tally: Tally, oracle: Oracle, store: Path) -> InputError:
+def hopeless(tally: Tally, oracle: Oracle, store: Path) -> InputError:
     return InputError(
         f"{oracle.name} failed {tally.errors} times and gave no label. The last time:"
         f" {tally.last_detail}. Its output is in {store / CALCULATIONS}. Mend that, and run the"

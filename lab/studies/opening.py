@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lab.config.recipe import PRETRAIN, Recipe
-from lab.files import PathLike, remove, sole_writer, write_record
+from lab.files import PathLike, read_record, remove, sole_writer, write_record
 from lab.model_files.loading import locate_model, model_digest
 from lab.reporting.page import PAGE
 from lab.reporting.results import STUDY, TABLE, TRIALS
 from lab.studies.checks import check_study
-from lab.studies.study_data import frames_digest, prepare
+from lab.studies.study_data import prepare
 from lab.studies.trial import StartingModel, Study
 from models.errors import InputError
 
@@ -33,6 +33,8 @@ def open_study(
         )
     inits = {name: StartingModel(path, model_digest(path)) for name, path in paths.items()}
     with sole_writer(folder, STUDY, (TABLE, PAGE, TRIALS, "model", "data", "tune")):
+        if (folder / STUDY).exists() and "oracle" in read_record(folder / STUDY)["config"]:
+            raise InputError(f"{out} holds a campaign. Give another --out.")
         study = Study(folder, config, prepare(config, names, folder / "data"), inits)
         check_study(study, [study.trial(changes).recipe for changes in planned])
         log.info("%s", "\n".join(study.data.notes))
@@ -41,14 +43,10 @@ def open_study(
         # They describe the last command's config, which may have been another.
         for stale in (TABLE, PAGE, "model"):
             remove(folder / stale)
-        sets = {
-            name: {"frames": len(frames), "digest": frames_digest(frames)}
-            for name, frames in study.data.sets.items()
-        }
         record = {
             "config": config.model_dump(exclude_unset=True),
             "trials": n_trials,
-            "sets": sets,
+            "sets": study.data.described_sets(),
             "notes": study.data.leaks + study.data.notes,
         }
         write_record(folder / STUDY, record)

@@ -4,13 +4,15 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from ase import Atoms
 
-from lab.config.proposal import Proposal, load_proposal
+from lab.config.proposal import load_proposal
 from lab.config.reading import Config, Override
+from lab.data.dataset import opened
 from lab.data.frame import Frame
 from lab.data.geometry import check_geometry
 from lab.data.metadata import Metadata
@@ -18,8 +20,10 @@ from lab.data.sources import find
 from lab.data.unlabelled import read_systems, without_labels
 from lab.data.writers import write_frames, writer_for
 from lab.files import PathLike, write_record
+from lab.studies.driver import Driver
 from models.errors import InputError, at
-from strategies.samplers.walker import Walker
+from strategies.samplers.walker import Sampler, Walker
+from strategies.systems.builder import Builder
 from strategies.systems.system import System
 
 log = logging.getLogger(__name__)
@@ -34,12 +38,14 @@ def propose(config: Config, *overrides: Override, to: PathLike) -> Path:
         path.resolve() == found.path.resolve() for found in find(proposal.files, any_format=True)
     ):
         raise InputError(f"{to} is one of the starting structures' files. Give another name.")
-    began, systems = time.process_time(), build_systems(proposal)
+    began, systems = time.process_time(), build_systems(proposal.systems, proposal.seed)
     if not proposal.samplers:
-        write_frames((Frame.from_atoms(_as_built(s, proposal.seed)) for s in systems), path)
+        write_frames((Frame.from_atoms(as_built(s, proposal.seed)) for s in systems), path)
         log.info("Built %d structures.", len(systems))
         return path
-    walkers = sample(proposal, systems)
+    walkers = send_out(proposal.samplers, systems, proposal.seed)
+    with opened(proposal.labelled) if proposal.labelled else nullcontext() as labelled:
+        move(walkers, Driver(proposal.potential, proposal.at_once, proposal.cores, labelled))
     kept = [walker.kept[step] for walker in walkers for step in sorted(walker.kept)]
     outcomes = Counter(f"{walker.sampler.name} {walker.outcome}" for walker in walkers)
     summary = ", ".join(f"{outcome}: {count}" for outcome, count in sorted(outcomes.items()))
@@ -62,11 +68,11 @@ def propose(config: Config, *overrides: Override, to: PathLike) -> Path:
     return path
 
 
-def build_systems(proposal: Proposal) -> list[System]:
+def build_systems(builders: Sequence[Builder], seed: int) -> list[System]:
     """Each once, with a state that its electrons can have."""
     systems = {}
-    for builder in proposal.systems:
-        for system in builder.systems(read_systems, proposal.seed):
+    for builder in builders:
+        for system in builder.systems(read_systems, seed):
             atoms = system.atoms
             with at(system.name):
                 check_geometry(atoms.positions, atoms.cell.array, atoms.pbc)
@@ -76,12 +82,14 @@ def build_systems(proposal: Proposal) -> list[System]:
     return list(systems.values())
 
 
-def sample(proposal: Proposal, systems: Sequence[System]) -> list[Walker]:
-    """Runs every sampler on every system that it applies to."""
+def send_out(
+    samplers: Sequence[Sampler], systems: Sequence[System], seed: int, must_apply: bool = True
+) -> list[Walker]:
+    """Of every sampler, on every system that it applies to."""
     walkers: dict[str, Walker] = {}
-    for sampler in proposal.samplers:
-        own = [walker for system in systems for walker in sampler.send_out(system, proposal.seed)]
-        if not own:
+    for sampler in samplers:
+        own = [walker for system in systems for walker in sampler.send_out(system, seed)]
+        if must_apply and not own:
             raise InputError(
                 f"samplers: {sampler.name} applies to none of the systems. See docs/proposing.md."
             )
@@ -92,14 +100,18 @@ def sample(proposal: Proposal, systems: Sequence[System]) -> list[Walker]:
                     " and raise `walkers` for more."
                 )
             walkers[walker.name] = walker
-    if moved := [walker for walker in walkers.values() if walker.sampler.needs_potential]:
+    return list(walkers.values())
+
+
+def move(walkers: Sequence[Walker], driver: Driver) -> None:
+    """Each to its end."""
+    if moved := [walker for walker in walkers if walker.sampler.needs_potential]:
         from lab.studies.driving import drive  # the other samplers run without torch
 
-        drive(moved, proposal)
-    for walker in walkers.values():
+        drive(moved, driver)
+    for walker in walkers:
         if not walker.sampler.needs_potential:
             walker.advance()
-    return list(walkers.values())
 
 
 def distinct_reactions(walkers: Iterable[Walker]) -> list[dict[str, Any]]:
@@ -126,7 +138,7 @@ def _describe(walker: Walker) -> dict[str, Any]:
     }
 
 
-def _as_built(system: System, seed: int) -> Atoms:
+def as_built(system: System, seed: int) -> Atoms:
     atoms = system.atoms.copy()
     origin = {"sampler": "none", "parent": system.name, "step": 0, "seed": seed}
     atoms.info.update(sid=f"{system.name}-{system.identity}", fid=0, kind=system.kind, **origin)

@@ -1,12 +1,13 @@
 """Replay data: its fidelity's name and, for self-replay, its labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 import polars as pl
 
 from lab.config.recipe import PRETRAIN, ReplaySource
+from lab.data.catalogue import SCHEMA
 from lab.data.dataset import Library
 from lab.data.frame import Array, Frame
 from lab.evaluation.inference import predict
@@ -23,16 +24,16 @@ CONDITION_KEYS = ("fidelity", "is_low_fi", "is_spin_off", "adsorption_energy")
 def open_replay(
     sources: Sequence[ReplaySource],
     library: Library,
-    train: pl.DataFrame,
+    new_fidelities: Collection[str | None],
     inits: Sequence[str | None],
 ) -> pl.DataFrame:
     """Unnamed replay frames never share the new data's fidelity, as their labels may not agree."""
     if not sources:
-        return train.clear()
+        return pl.DataFrame(schema=SCHEMA)
     given = sorted({init for init in inits if init not in (None, PRETRAIN) and init})
     base = load_model(given[0]) if len(given) == 1 else None
     own_name = base.domain.default_fidelity if base else UNNAMED_FIDELITY
-    if own_name == UNNAMED_FIDELITY or own_name in train["fidelity"]:
+    if own_name == UNNAMED_FIDELITY or own_name in new_fidelities:
         own_name = REPLAY_FIDELITY
 
     catalogues = []

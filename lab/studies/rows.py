@@ -20,17 +20,17 @@ from lab.training.training_data import TrainingData
 from models.errors import InputError
 
 
-def _dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
-            flat |= _dotted(value, f"{prefix}{key}.")
+            flat |= dotted(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = json.dumps(value) if isinstance(value, list | tuple) else value
     return flat
 
 
-def _source_text(given: list[Source] | Split) -> Any:
+def source_text(given: list[Source] | Split) -> Any:
     return (
         given.model_dump()
         if isinstance(given, Split)
@@ -38,7 +38,7 @@ def _source_text(given: list[Source] | Split) -> Any:
     )
 
 
-def _compute_cost(measured: Mapping[str, Any], prices: CostSettings) -> float:
+def compute_cost(measured: Mapping[str, Any], prices: CostSettings) -> float:
     return float(
         measured["train_core_hours"] + measured["train_gpu_hours"] * prices.core_hours_per_gpu_hour
     )
@@ -66,7 +66,7 @@ def _sunk_costs(trial: Trial, data: TrainingData) -> dict[str, float]:
     replay = init = 0.0
     if recipe.cost.init == "paid" and recipe.init == PRETRAIN:
         earlier = trial.pretraining().record or {}
-        init = float(pool["core_hours"].sum()) + _compute_cost(earlier["measured"], recipe.cost)
+        init = float(pool["core_hours"].sum()) + compute_cost(earlier["measured"], recipe.cost)
     else:
         if recipe.cost.init == "paid" and recipe.init:
             init = starting_model_cost(trial.study.inits[recipe.init].path)
@@ -79,12 +79,12 @@ def result_row(trial: Trial) -> dict[str, Any]:
     """The trial must have a record."""
     recipe, study, record = trial.recipe, trial.study, trial.record or {}
     sources = {
-        "train": _source_text(recipe.data.train),
-        "val": _source_text(recipe.data.val),
-        "test": {name: _source_text(given) for name, given in recipe.data.test.items()},
-        "replay": _source_text(list(recipe.data.replay)) or None,
+        "train": source_text(recipe.data.train),
+        "val": source_text(recipe.data.val),
+        "test": {name: source_text(given) for name, given in recipe.data.test.items()},
+        "replay": source_text(list(recipe.data.replay)) or None,
     }
-    row = _dotted({**trial.settings, "init": recipe.init, "data": sources})
+    row = dotted({**trial.settings, "init": recipe.init, "data": sources})
     row |= {
         "status": record["status"],
         "error": record.get("error"),
@@ -94,9 +94,13 @@ def result_row(trial: Trial) -> dict[str, Any]:
     if record["status"] != "ok":
         return row
 
-    data, measured = study.data.composed(recipe), record["measured"]
+    data, measured = trial.composed(), dict(record["measured"])
+    for name, hours in trial.scouting().items():
+        measured[name] = measured.get(name, 0.0) + hours
     labels = label_core_hours(
-        study.data.pool, data.new, clean_slabs=recipe.train.target == "adsorption"
+        pl.concat([study.data.pool, study.data.bought]),
+        data.new,
+        clean_slabs=recipe.train.target == "adsorption",
     )
     sunk = _sunk_costs(trial, data)
     return row | {
@@ -105,7 +109,10 @@ def result_row(trial: Trial) -> dict[str, Any]:
         "n_train_slabs": data.new["slab_id"].drop_nulls().n_unique(),
         "n_replay_frames": len(data.replay),
         "n_leaked_frames": count_shared(data.new, pl.concat(study.data.sets.values())),
-        "cost": labels + sum(sunk.values()) + _compute_cost(measured, recipe.cost),
+        "cost": labels
+        + sum(sunk.values())
+        + measured["selection_core_hours"]
+        + compute_cost(measured, recipe.cost),
         "label_core_hours": labels,
         **sunk,
         **{

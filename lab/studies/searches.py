@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from lab.config.sweep import Axis, Sweep
-from lab.files import read_record, write_record
+from lab.files import digest, read_record, write_record
 
 Point = dict[str, Any]
 PATIENCE = 10  # repeated suggestions before drawing at random
@@ -82,6 +82,21 @@ class OptunaSearch:
 
     def tell(self, point: Point, outcome: tuple[float, float] | None) -> None:
         self.study.tell(self.asked[_text(point)], outcome, state=None if outcome else self.failed)
+
+
+def search_for(config: Sweep, folder: Path, data: str) -> Search:
+    """`data` names what the points are scored on."""
+    if config.is_grid:
+        return GridSearch(config)
+    name = digest([sorted(config.space), config.search.seed, data])
+    return OptunaSearch(config, folder / f"search-{name}.json")
+
+
+def extremes(config: Sweep) -> list[Point]:
+    """Each listed value and bound, beside the first of the others."""
+    first = {key: axis.values[0] for key, axis in config.space.items()}
+    points = [first | {key: value} for key, axis in config.space.items() for value in axis.values]
+    return points or [first]
 
 
 def _suggest(trial: Any, key: str, axis: Axis) -> Any:

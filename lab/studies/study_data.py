@@ -2,16 +2,17 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import polars as pl
 from ase.data import atomic_numbers
 
+from lab.config.cost import CostSettings
 from lab.config.recipe import DataSettings, Recipe, Source, Split
 from lab.cost.labels import priced, with_rejections_shared
 from lab.data.adsorption import AQCAT25_GAS, gas_references, with_adsorption_energies
-from lab.data.catalogue import IS_LABELLED, IS_REJECTED, ISOLATED_ATOM, with_kinds
+from lab.data.catalogue import IS_LABELLED, IS_REJECTED, ISOLATED_ATOM, SCHEMA, with_kinds
 from lab.data.dataset import Library
 from lab.data.sources import ReadOptions
 from lab.data.summary import problems
@@ -30,6 +31,7 @@ from strategies.replay import choose_replay
 class StudyData:
     library: Library
     pool: pl.DataFrame  # what compositions draw from
+    bought: pl.DataFrame  # a campaign's labels, which are all trained on
     replay: pl.DataFrame
     sets: dict[str, pl.DataFrame]  # "val", and each test set
     elements: frozenset[int]
@@ -40,17 +42,39 @@ class StudyData:
     notes: list[str]  # on the split and the bill
     leaks: list[str]
 
-    def composed(self, recipe: Recipe) -> TrainingData:
-        knobs = recipe.compose
-        new = compose(
-            self.pool,
-            Knobs(**knobs.model_dump(exclude={"replay_size", "replay_rule"})),
-            recipe.seed,
+    def described_sets(self) -> dict[str, dict[str, object]]:
+        return {
+            name: {"frames": len(frames), "digest": frames_digest(frames)}
+            for name, frames in self.sets.items()
+        }
+
+    def with_bought(self, labels: pl.DataFrame, prices: CostSettings) -> "StudyData":
+        """`labels` is a catalogue, rejected frames and all."""
+        bought, _ = with_rejections_shared(priced(labels, prices)[0].with_columns(part=pl.lit("")))
+        bought = with_kinds(bought).drop("part")
+        return replace(
+            self,
+            bought=bought,
+            elements=self.elements | elements_of(bought["formula"]),
+            fidelities=list(dict.fromkeys([*self.fidelities, *bought["fidelity"]])),
+            digest=digest([self.digest, bought["label_key"].to_list()]),
         )
+
+    def chosen(self, recipe: Recipe) -> pl.DataFrame:
+        """From the pool."""
+        if self.pool.is_empty():
+            return self.pool
+        knobs = recipe.compose.model_dump(include={field.name for field in fields(Knobs)})
+        return compose(self.pool, Knobs(**knobs), recipe.seed)
+
+    def composed(self, recipe: Recipe) -> TrainingData:
+        knobs, new = recipe.compose, pl.concat([self.chosen(recipe), self.bought])
         if knobs.replay_size and not recipe.data.replay:
             raise InputError("compose.replay_size needs data to replay. Set data.replay.")
         size = len(self.replay) if knobs.replay_size == "all" else knobs.replay_size
-        replay = choose_replay(self.replay, self.pool, size, knobs.replay_rule, recipe.seed)
+        replay = choose_replay(
+            self.replay, pl.concat([self.pool, self.bought]), size, knobs.replay_rule, recipe.seed
+        )
         highest = next(name for name in self.fidelities if name in new["fidelity"])
         return TrainingData(
             self.library,
@@ -75,10 +99,15 @@ def frames_digest(frames: pl.DataFrame) -> str:
     return digest([contents.hexdigest(), names.unique().sort().to_list()])
 
 
-def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> StudyData:
-    """`inits`: every starting model that the study's trials use."""
+def prepare(
+    recipe: Recipe, inits: Sequence[str | None], scratch: Path, oracle: str | None = None
+) -> StudyData:
+    """`inits`: every starting model that the study's trials use.
+
+    `oracle` is the fidelity that a campaign buys. It is the highest, and may be the only data.
+    """
     settings, library = recipe.data, Library(scratch)
-    everything, cost_note = priced(_read(settings, library, inits), recipe.cost)
+    everything, cost_note = priced(_read(settings, library, inits, oracle), recipe.cost)
     everything, rejection_notes = with_rejections_shared(everything)
     everything = with_kinds(everything)
     gas = _gas_references(settings.gas_references, library)
@@ -88,12 +117,17 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     rules = {name: rule for name, rule in settings.held_out.items() if isinstance(rule, Split)}
     names = "train", "replay", *(name for name in settings.held_out if name not in rules)
     parts = {name: usable.filter(part=name).drop("part") for name in names}
-    if empty := [name for name, frames in parts.items() if frames.is_empty() and name != "replay"]:
+    optional = ("replay",) if settings.train else ("replay", "train")
+    if empty := [name for name, own in parts.items() if own.is_empty() and name not in optional]:
         raise InputError(f"data: '{empty[0]}' has no labelled frame of more than one atom.")
     pool, replay, sets, notes = division = divide(parts, rules)
 
-    notes += [f"In the training pool, {problem}." for problem in problems(pool)]
-    fidelities = list(dict.fromkeys(_highest_first(pool) + _highest_first(replay)))
+    notes += [
+        f"In the training pool, {problem}." for problem in (problems(pool) if len(pool) else ())
+    ]
+    fidelities = list(
+        dict.fromkeys(filter(None, [oracle, *_highest_first(pool), *_highest_first(replay)]))
+    )
     if len(fidelities) > 1:
         notes.append(f"Fidelities: {', '.join(fidelities)}. Models predict the first by default.")
     hours = ", ".join(f"{name} {frames['core_hours'].sum():.3g}" for name, frames in sets.items())
@@ -114,6 +148,7 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     return StudyData(
         library,
         pool,
+        pool.clear(),
         replay,
         sets,
         elements,
@@ -126,18 +161,27 @@ def prepare(recipe: Recipe, inits: Sequence[str | None], scratch: Path) -> Study
     )
 
 
-def _read(settings: DataSettings, library: Library, inits: Sequence[str | None]) -> pl.DataFrame:
+def _read(
+    settings: DataSettings, library: Library, inits: Sequence[str | None], oracle: str | None
+) -> pl.DataFrame:
     """Every frame that was paid for, with the name of its `part` of the config."""
 
     def opened(sources: Sequence[Source]) -> pl.DataFrame:
         catalogues = [library.open(source.path, source.options) for source in sources]
-        return pl.concat(catalogues).unique(["content", "fidelity"], maintain_order=True)
+        return pl.concat([pl.DataFrame(schema=SCHEMA), *catalogues]).unique(
+            ["content", "fidelity"], maintain_order=True
+        )
 
     train = opened(settings.train)
-    parts = {"train": train, "replay": open_replay(settings.replay, library, train, inits)}
+    parts = {
+        "train": train,
+        "replay": open_replay(settings.replay, library, {*train["fidelity"], oracle}, inits),
+    }
     # Evaluation data that names no fidelity is taken to be like the training data.
     unnamed = (
-        UNNAMED_FIDELITY if UNNAMED_FIDELITY in train["fidelity"] else _highest_first(train)[0]
+        UNNAMED_FIDELITY
+        if UNNAMED_FIDELITY in train["fidelity"]
+        else oracle or _highest_first(train)[0]
     )
     for name, given in settings.held_out.items():
         if not isinstance(given, Split):

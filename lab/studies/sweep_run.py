@@ -8,12 +8,12 @@ from lab.cluster.tune import run_jobs
 from lab.config.loading import load_sweep
 from lab.config.reading import SHIPPED, Config, Override
 from lab.config.sweep import Sweep
-from lab.files import PathLike, digest
+from lab.files import PathLike
 from lab.reporting.page import report
 from lab.reporting.results import Results, write_table
 from lab.studies.opening import open_study
 from lab.studies.schedule import SweepSchedule
-from lab.studies.searches import GridSearch, OptunaSearch, Search
+from lab.studies.searches import extremes, search_for
 from lab.studies.trial import Study
 from models.errors import InputError
 
@@ -28,7 +28,9 @@ def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
     with open_study(
         settings, out, _planned(settings), settings.n_points * len(settings.all_seeds)
     ) as study:
-        schedule = SweepSchedule(study, settings, _search(settings, study))
+        schedule = SweepSchedule(
+            study, settings, search_for(settings, study.folder, study.data.digest)
+        )
         if not schedule.exhausted:
             run_jobs(
                 _run_trial,
@@ -52,20 +54,8 @@ def demo(out: PathLike = "demo") -> Results:
 
 
 def _planned(settings: Sweep) -> list[dict[str, Any]]:
-    """A grid's trials; for a search, each listed value and bound beside the first of the others."""
-    first = {key: axis.values[0] for key, axis in settings.space.items()}
-    extremes = [
-        first | {key: value} for key, axis in settings.space.items() for value in axis.values
-    ]
-    points = settings.grid() if settings.is_grid else extremes or [first]
+    points = settings.grid() if settings.is_grid else extremes(settings)
     return [{**point, "seed": seed} for point in points for seed in settings.all_seeds]
-
-
-def _search(settings: Sweep, study: Study) -> Search:
-    if settings.is_grid:
-        return GridSearch(settings)
-    name = digest([sorted(settings.space), settings.search.seed, study.data.digest])
-    return OptunaSearch(settings, study.folder / f"search-{name}.json")
 
 
 def _run_trial(

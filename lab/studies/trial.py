@@ -1,24 +1,34 @@
 """A trial's identity and record, which decide whether it has to run."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from filelock import FileLock
 
 from lab.config.loading import with_changes
 from lab.config.recipe import PRETRAIN, ComposeSettings, Recipe, TrainSettings
+from lab.config.selection import SelectSettings
 from lab.files import digest, read_record, write_record
 from lab.model_files.loading import load_model
 from lab.reporting.results import TRIALS
 from lab.studies.experiment import CHECKPOINT, Report, run_experiment
+from lab.studies.scouting import scouted
 from lab.studies.study_data import StudyData
 from lab.training.hardware import threads
+from lab.training.training_data import TrainingData
 from models.learned import LearnedPotential
+from strategies.selection.registry import COMMITTEE, RANDOM
 
 NUMERICS = 1  # raise it with any change that makes the same settings train another model
-RECORD = "trial.json"
+RECORD, CHOICE = "trial.json", "choice.json"
+RANDOM_FRAMES = 20  # up to which there is no model yet to choose with
+SCOUT_SPEEDUP = 3
+SCOUTING = "train_core_hours", "train_gpu_hours", "selection_core_hours"
+MEMBER_STRIDE = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class Study:
 class Trial:
     study: Study
     recipe: Recipe
+    is_scout: bool = False
+    member: int = 0  # of a committee, whose models differ only in their start and their batches
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -61,7 +73,8 @@ class Trial:
     def key(self) -> str:
         init = self.study.inits.get(self.recipe.init or "")
         weights = init.digest if init else self.recipe.init
-        return digest([NUMERICS, self.settings, self.study.data.digest, weights])
+        role = [self.is_scout, self.member]
+        return digest([NUMERICS, self.settings, self.study.data.digest, weights, role])
 
     @property
     def folder(self) -> Path:
@@ -81,6 +94,7 @@ class Trial:
         only_replay = replace(
             data,
             pool=data.replay,
+            bought=data.bought.clear(),
             replay=data.replay.clear(),
             sets={},
             digest=f"{data.digest} {PRETRAIN}",
@@ -98,6 +112,56 @@ class Trial:
         )
         return Trial(replace(self.study, data=only_replay), recipe)
 
+    def scouts(self) -> list["Trial"]:
+        """Whose models choose this trial's frames: quick ones, on half as many. None if random."""
+        compose, train = self.recipe.compose, self.recipe.train
+        if compose.selector == RANDOM or (compose.n_frames or 0) <= RANDOM_FRAMES:
+            return []
+        steps = train.steps if self.is_scout else train.steps // SCOUT_SPEEDUP
+        recipe = self.recipe.model_copy(
+            update={
+                "compose": compose.model_copy(update={"n_frames": (compose.n_frames or 0) // 2}),
+                "train": train.model_copy(update={"steps": steps}),
+            }
+        )
+        members = SelectSettings().committee_size if compose.selector == COMMITTEE else 1
+        return [Trial(self.study, recipe, True, member) for member in range(members)]
+
+    def composed(self) -> TrainingData:
+        """With a selector, the trial must have begun."""
+        data = self.study.data.composed(self.recipe)
+        if not self.scouts():
+            return data
+        chosen = read_record(self._choice)["frames"]
+        return replace(
+            data,
+            new=self.study.data.pool.filter(
+                pl.col("content").is_in(pl.Series(chosen, dtype=pl.UInt64).implode())
+            ),
+        )
+
+    def scouting(self) -> dict[str, float]:
+        """What it took to choose its frames, in the units of a row's columns."""
+        if not (scouts := self.scouts()):
+            return dict.fromkeys(SCOUTING, 0.0)
+        spent = Counter(scouts[0].scouting())
+        spent.update(selection_core_hours=read_record(self._choice)["core_hours"])
+        for scout in scouts:
+            spent.update({name: (scout.record or {})["measured"].get(name, 0) for name in SCOUTING})
+        return dict(spent)
+
+    @property
+    def _choice(self) -> Path:
+        return replace(self, member=0).folder / CHOICE
+
+    def _choose(self) -> None:
+        if (scouts := self.scouts()) and not self._choice.exists():
+            for scout in scouts:
+                scout.run(lambda progress: None)
+            models = [load_model(scout.folder) for scout in scouts]
+            choice = scouted(self.recipe, self.study.data, scouts[0].composed().new, models)
+            write_record(self._choice, choice)
+
     def fail(self, reason: str) -> None:
         write_record(
             self.folder / RECORD, {"status": "failed", "error": reason, "settings": self.settings}
@@ -108,8 +172,11 @@ class Trial:
         # Trials can share a pretraining, and a killed sweep's worker can outlive it by a moment.
         with FileLock(self.folder / ".lock"), threads(self.recipe.resources.cores):
             if not self.finished:
-                data, sets = self.study.data.composed(self.recipe), self.study.data.sets
-                outcome = run_experiment(self.recipe, data, sets, self._base(), self.folder, report)
+                self._choose()
+                seed = self.recipe.seed + MEMBER_STRIDE * self.member
+                recipe = self.recipe.model_copy(update={"seed": seed})
+                data, sets = self.composed(), {} if self.is_scout else self.study.data.sets
+                outcome = run_experiment(recipe, data, sets, self._base(), self.folder, report)
                 write_record(
                     self.folder / RECORD, {"status": "ok", "settings": self.settings, **outcome}
                 )

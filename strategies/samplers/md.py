@@ -1,7 +1,7 @@
 """Molecular dynamics by the BAOAB splitting, which without friction is velocity Verlet."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from ase import Atoms, units
@@ -24,6 +24,14 @@ class Dynamics(Sampler):
     friction: Positive = 0.01  # 1/fs
     every: Count = 10
     walkers: Many = 1
+    bias: Annotated[Amount, Field(le=10)] = 0.0
+
+    @property
+    def bias_depth(self) -> float:
+        return self.bias
+
+    def unbiased(self) -> Self:
+        return self.model_copy(update={"bias": 0.0})
 
     def kind(self, system: System) -> str:
         return "md"

@@ -7,7 +7,7 @@ plain loop, yet one engine can batch many walks on a model, and an oracle can dr
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from ase import Atoms
@@ -45,6 +45,14 @@ class Sampler(Section):
     @abstractmethod
     def kind(self, system: System) -> str:
         """Of the frames."""
+
+    @property
+    def bias_depth(self) -> float:
+        """eV that an atom may gain from the model's uncertainty."""
+        return 0.0
+
+    def unbiased(self) -> Self:
+        return self
 
     def send_out(self, system: System, seed: int) -> Iterator["Walker"]:
         """Each draws from its own stream, and a longer walk begins like a shorter one."""

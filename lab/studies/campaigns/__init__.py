@@ -1,0 +1,1 @@
+"""Active learning: propose, select, label, train, and again."""

@@ -1,0 +1,173 @@
+"""Buys one oracle's labels for a campaign, within its budget, and leaves slow ones running."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+
+import polars as pl
+from filelock import FileLock
+
+from lab.cluster.session import ray_session
+from lab.cluster.tasks import TaskPool
+from lab.config.cost import CostSettings
+from lab.cost.labels import SizeLaw, size_law
+from lab.data.catalogue import SCHEMA, describe
+from lab.data.frame import Frame
+from lab.data.journal import Journal
+from lab.data.store import Store
+from lab.oracles.keys import structure_key
+from lab.oracles.ledger import Ledger
+from lab.oracles.oracle import Oracle
+from lab.oracles.steps import Start
+from lab.oracles.task import CALCULATIONS, Job, Receipt, Task, run_task
+from lab.studies.labelling import HOPELESS, Tally, hopeless
+
+PATIENCE = 3.0  # times a usual label's duration, to wait for the last ones
+LEAST_PATIENCE = 15.0  # seconds; a worker may take that long to start
+
+
+def key_of(frame: Frame) -> str:
+    return str(frame.info["label_key"])
+
+
+def _timed(job: Job, task: Task) -> tuple[str, list[Receipt], float]:
+    began = time.monotonic()
+    return key_of(task.start.frame), run_task(job, task), time.monotonic() - began
+
+
+class Labeller:
+    """The store's journal must not be folded while it lives."""
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        store: Path,
+        prices: CostSettings,
+        stack: ExitStack,
+        locks: Path | None,
+    ) -> None:
+        """With `locks`, it labels in this process, beside others that share the store."""
+        self.oracle, self.prices, self._stack, self._locks = oracle, prices, stack, locks
+        self.job = Job.of(oracle, store)
+        self._ledger = Ledger(Store(store), oracle, self.job)
+        self.tally = Tally(has_worked=self._ledger.has_worked)
+        self.labels: dict[str, Frame] = {}  # by key, rejected ones too
+        self.open: dict[str, Frame] = {}  # running, or in the user's queue
+        self._catalogue = pl.DataFrame(schema=SCHEMA)
+        self._durations: list[float] = []
+        self.law: SizeLaw = size_law(self._catalogue, prices)
+
+    @cached_property
+    def _pool(self) -> TaskPool[Task, tuple[str, list[Receipt], float]]:
+        self._stack.enter_context(ray_session())
+        return self._stack.enter_context(TaskPool(_timed, self.job, self.oracle.cores))
+
+    def addressed(self, frame: Frame) -> Frame:
+        key = structure_key(frame, self.job.method)
+        return replace(frame, info={**frame.info, "fidelity": self.job.fidelity, "label_key": key})
+
+    def estimate(self, frame: Frame) -> float:
+        """Core-hours."""
+        return self.law.seconds / 3600 * float(len(frame.numbers)) ** self.law.exponent
+
+    @property
+    def is_priced(self) -> bool:
+        """Whether there is ground for an estimate, or no way to get any."""
+        stated = "label_seconds" in self.prices.model_fields_set
+        return bool(self.labels) or stated or self.job.queue
+
+    @property
+    def committed(self) -> float:
+        """Core-hours spent, and reserved for what is open."""
+        hours = (pl.col("core_seconds") / 3600).fill_null(self.law.core_hours)
+        spent = self._catalogue.select(hours.sum()).item()
+        return float(spent + sum(map(self.estimate, self.open.values())))
+
+    @property
+    def awaited(self) -> list[Path]:
+        return [self._folder(key) for key in self.open] if self.job.queue else []
+
+    def recall(self, frames: Iterable[Frame]) -> list[Frame]:
+        """Takes note of the labels that are there, and returns the frames that still need one."""
+        own = {key_of(f): f for f in frames if f.info["fidelity"] == self.job.fidelity}
+        journal = Journal(self.job.store)
+        unknown = [frame for key, frame in own.items() if key not in self.labels]
+        found = (
+            next(journal.frames([key_of(frame)]), None) or self._ledger.recall(frame, {})
+            for frame in unknown
+        )
+        self._note([label for label in found if label])
+        missing = [frame for frame in unknown if key_of(frame) not in self.labels]
+        if self.job.queue:
+            self.open |= {key_of(f): f for f in missing if self._folder(key_of(f)).exists()}
+        return missing
+
+    def obtain(self, frames: Iterable[Frame], quorum: float, left: Callable[[], float]) -> bool:
+        """Starts each label that the core-hours `left` cover. False if too few have come in."""
+        missing = self.recall(frames := list(frames))
+        waiting = deque(f for f in missing if self.job.queue or key_of(f) not in self.open)
+        is_local = self.job.queue or self._locks is not None
+        while waiting:
+            if not is_local and self.open and not (self.is_priced and self._pool.has_room):
+                self._collect()
+                continue
+            frame = waiting.popleft()
+            needed = self.estimate(frame) if self.is_priced else 0.0
+            if key_of(frame) in self.open or needed <= left():
+                self.open[key_of(frame)] = frame
+                self._start(frame, is_local)
+        asked = {key_of(frame) for frame in frames} & {*self.open, *self.labels}
+        while not is_local and (late := asked & set(self.open)):
+            usual = median(self._durations or [0.0])
+            may_go_on = len(late) <= (1 - quorum) * len(asked)
+            if not self._collect(max(LEAST_PATIENCE, PATIENCE * usual) if may_go_on else None):
+                break
+        if self.tally.errors and not self.tally.has_worked:
+            raise hopeless(self.tally, self.oracle, self.job.store)
+        return len(asked & set(self.open)) <= (1 - quorum) * len(asked) + 1e-9
+
+    def finish(self) -> None:
+        """Waits for what is running, as it is paid for anyway."""
+        while self.open and not self.job.queue:
+            self._collect()
+
+    def _folder(self, key: str) -> Path:
+        return self.job.store / CALCULATIONS / key
+
+    def _start(self, frame: Frame, is_local: bool) -> None:
+        # To a teacher model, a fidelity would be a request.
+        bare = replace(frame, info={k: v for k, v in frame.info.items() if k != "fidelity"})
+        task = Task(Start(bare, 0), self._ledger.references.of(frame), {})
+        if not is_local:
+            self._pool.submit(task)
+        elif self._locks is None:
+            self._receive(*_timed(self.job, task))
+        else:
+            with FileLock(self._locks / key_of(frame)):
+                self._receive(*_timed(self.job, task))
+
+    def _collect(self, timeout: float | None = None) -> bool:
+        for result in (results := self._pool.results(timeout)):
+            self._receive(*result)
+        return bool(results)
+
+    def _receive(self, key: str, receipts: list[Receipt], seconds: float) -> None:
+        self.tally.add(receipts)
+        self.tally.has_worked |= not receipts  # another campaign had bought it
+        self._durations.append(seconds)
+        self._note(list(Journal(self.job.store).frames([key])))
+        if not self.tally.has_worked and self.tally.errors >= HOPELESS:
+            raise hopeless(self.tally, self.oracle, self.job.store)
+
+    def _note(self, labels: list[Frame]) -> None:
+        for label in labels:
+            self.labels[key_of(label)] = label
+            self.open.pop(key_of(label), None)
+        rows = pl.DataFrame([describe(label, b"") for label in labels], schema=SCHEMA)
+        self._catalogue = pl.concat([self._catalogue, rows], rechunk=True)
+        self.law = size_law(self._catalogue, self.prices)

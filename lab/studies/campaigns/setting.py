@@ -1,0 +1,111 @@
+"""What all rounds of a campaign share: its systems, oracles, log and budget."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from math import inf
+from pathlib import Path
+
+from lab.config.campaign import Campaign
+from lab.config.recipe import PRETRAIN
+from lab.data.frame import Frame
+from lab.files import remove
+from lab.model_files.loading import locate_model, model_digest
+from lab.oracles.calculators import Emt, Xtb
+from lab.oracles.oracle import Oracle
+from lab.oracles.registry import load_oracle
+from lab.oracles.stand_ins import Teacher
+from lab.studies.campaigns.exclusions import Exclusions
+from lab.studies.campaigns.labeller import Labeller
+from lab.studies.campaigns.rounds import Arm, Round
+from lab.studies.proposing import build_systems, send_out
+from lab.studies.trial import StartingModel
+from models.errors import InputError, at
+from strategies.systems.system import System
+
+STORE, YARDSTICK, ROUNDS = "store", "yardstick", "rounds"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A config, resolved and checked before anything is written or bought."""
+
+    config: Campaign
+    oracles: list[Oracle]  # then the cheap one, if any
+    systems: list[System]
+    init: StartingModel | None
+
+    @classmethod
+    def of(cls, config: Campaign) -> "Plan":
+        given = [config.oracle, *([config.cheap.oracle] if config.cheap else [])]
+        oracles = [load_oracle(oracle) for oracle in given]
+        systems = build_systems(config.systems, seed=0)  # the seed changes only what is picked
+        send_out(config.samplers, systems, config.seed)
+        for oracle in oracles:
+            if oracle.follow:
+                raise InputError("oracle: a campaign's samplers move the atoms. Remove `follow`.")
+            oracle.check_installed()
+            for system in systems:
+                with at(system.name):
+                    oracle.check(system.atoms)
+        if len({oracle.fidelity_name() for oracle in oracles}) < len(oracles):
+            raise InputError("cheap.oracle has the oracle's own fidelity. Give another oracle.")
+        path = locate_model(config.init).resolve() if config.init not in (None, PRETRAIN) else None
+        return cls(
+            config, oracles, systems, StartingModel(path, model_digest(path)) if path else None
+        )
+
+    @property
+    def stand_in(self) -> str | dict[str, object] | None:
+        """What may move walkers at next to no cost, where no model of the campaign's may."""
+        is_quick = isinstance(self.oracles[0], Emt | Xtb | Teacher)
+        own = self.config.oracle if is_quick else str(self.init.path) if self.init else None
+        return self.config.potential or own
+
+
+class Setting:
+    def __init__(
+        self, plan: Plan, out: Path, log: Path, stack: ExitStack, locks: Path | None = None
+    ) -> None:
+        """`out` has the stores and trials, which a sweep's campaigns share; `log` is one's own."""
+        self.plan, self.config, self.out, self.log = plan, plan.config, out, log
+        prices = self.config.cost
+        self.labellers = [Labeller(o, out / STORE, prices, stack, locks) for o in plan.oracles]
+        self.examiner = Labeller(plan.oracles[0], out / YARDSTICK, prices, stack, locks)
+        self.examiner.job = replace(self.labellers[0].job, store=out / YARDSTICK)  # one process
+        self.exclusions = Exclusions(out)
+        self.is_limited = self.config.stop.core_hours is not None
+        self._read_log()
+
+    def forget(self) -> None:
+        remove(self.log / ROUNDS)
+        self._read_log()
+
+    def _read_log(self) -> None:
+        self.yardstick = Round(self.log / ROUNDS / YARDSTICK)
+        self.arms = [Arm(self.log / ROUNDS, *arm) for arm in self.config.arms.items()]
+        self.examiner.recall(self.yardstick.picks)
+        for labeller in self.labellers:
+            labeller.recall(frame for arm in self.arms for frame in arm.picks)
+
+    @property
+    def fidelity(self) -> str:
+        return self.examiner.job.fidelity
+
+    @property
+    def labels(self) -> dict[str, Frame]:
+        return {key: f for labeller in self.labellers for key, f in labeller.labels.items()}
+
+    def spent(self) -> float:
+        """Core-hours, on both arms and the yardstick, with what is reserved."""
+        rounds = [self.yardstick, *(round for arm in self.arms for round in arm.rounds)]
+        computing = sum(sum(round.notes.core_hours.values()) for round in rounds)
+        return computing + sum(each.committed for each in (self.examiner, *self.labellers))
+
+    def left(self) -> float:
+        """For labels. Training on them is taken to cost what it cost last."""
+        if self.config.stop.core_hours is None:
+            return inf
+        trainings = [r.notes.core_hours.get("train") for r in self.arms[0].rounds]
+        last = next(filter(None, reversed(trainings)), 0.0)
+        due = sum(len(arm.rows) < len(self.arms[0].rounds) for arm in self.arms)
+        return self.config.stop.core_hours - self.spent() - due * last

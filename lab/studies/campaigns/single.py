@@ -1,0 +1,34 @@
+"""One campaign, from its log to its end, in this process."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from lab.studies.campaigns.folder import outcome, require_same
+from lab.studies.campaigns.loop import run_campaign
+from lab.studies.campaigns.setting import Plan, Setting
+from lab.studies.study_data import StudyData
+from lab.training.hardware import threads
+
+
+def run_single(
+    plan: Plan,
+    out: Path,
+    log: Path,
+    tell: Callable[[dict[str, Any]], None],
+    locks: Path | None = None,
+) -> None:
+    """`tell` gets the outcome so far after every round, and at the end."""
+    seen: StudyData | None = None
+
+    def watch(data: StudyData) -> None:
+        nonlocal seen
+        require_same(setting, seen := data)
+        tell(outcome(setting, data, None))
+
+    with ExitStack() as stack, threads(plan.config.resources.cores):
+        setting = Setting(plan, out, log, stack, locks)
+        require_same(setting)
+        reason = run_campaign(setting, watch)
+        tell(outcome(setting, seen, reason))

@@ -1,0 +1,16 @@
+"""What moves walkers. Saying so needs no torch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from lab.data.dataset import Library
+
+
+@dataclass(frozen=True)
+class Driver:
+    potential: str | dict[str, Any] | None  # as an oracle is given
+    at_once: int = 64
+    cores: int | None = None
+    labelled: tuple[Library, pl.DataFrame] | None = None  # what a model has seen, for a bias
