@@ -16,7 +16,7 @@ from strategies.section import Section
 from tests.samples import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = "configuration", "proposing", "labelling"
+REFERENCE = "configuration", "proposing", "labelling", "selection", "campaigns"
 BLOCK = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -43,7 +43,7 @@ def test_examples_run_in_order(page, relaxations, tmp_path, monkeypatch):
         for line in re.findall(r"^lab (.*)", text, re.MULTILINE):
             arguments = shlex.split(line, comments=True)
             assert (
-                main(arguments + ["train.steps=3"] * (arguments[0] in ("train", "sweep"))) == 0
+                main(arguments + ["train.steps=3"] * (arguments[0] in ("train", "sweep", "campaign"))) == 0
             ), line
 
 

@@ -148,8 +148,8 @@ def test_the_pool_is_never_overwritten(trained, slab_file):
 def test_error_bars_have_the_errors_size_and_order(trained, relaxations, slab_file, tmp_path):
     sigmas = np.geomspace(0.01, 0.2, 96)
     frames = [rattled(relaxations[i], sigmas[7 * i % 96], i) for i in range(96)]
-    ase.io.write(tmp_path / "held.extxyz", frames[:48])
-    asked = frames[48:]
+    ase.io.write(tmp_path / "held.extxyz", frames[::2])
+    asked = frames[1::2]
     bars = lab.uncertainty(trained, asked, labelled=slab_file, held_out=tmp_path / "held.extxyz")
     energies, forces = lab.predict(trained, asked)
     errors = np.array(

@@ -6,6 +6,6 @@ systems:
     size: [2, 1, 2]
     vacuum: 9
     count: 36
-    adsorbates: [O, H]
+    adsorbates: O
     clean: true
   - molecule: [H2, H2O]

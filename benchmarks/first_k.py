@@ -1,0 +1,67 @@
+"""A campaign against first-k relaxations of the same EMT alloy slabs with adatoms.
+
+Both are scored on whole relaxations of other slabs, and a campaign's last model has had as many
+gradient steps as each recipe. All structures have one size, so labels are counted.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import ase.io
+
+import lab
+from benchmarks.common import header, row, spread
+
+SLABS, TEST_SLABS, VAL_SLABS, K = 12, 6, 2, 20
+SYSTEMS = {"alloy": ["Cu", "Ag", "Pd"], "size": [2, 2, 3], "adsorbates": ["Au", "Pt"]}
+PER_ROUND, ROUNDS, STEPS = 12, 4, 300
+SHARED = {"model": {"channels": 16, "cutoff": 5.0, "radial_widths": [32, 32]}}
+
+
+def relaxations(folder):
+    systems = {**SYSTEMS, "count": SLABS + TEST_SLABS + VAL_SLABS}
+    starts = ase.io.read(lab.propose({"systems": systems}, to=folder / "starts.extxyz"), ":")
+    ends = {"train": 2 * SLABS, "test": 2 * (SLABS + TEST_SLABS), "val": len(starts)}
+    for (name, end), start in zip(ends.items(), (0, *ends.values()), strict=False):
+        ase.io.write(file := folder / f"{name}.extxyz", starts[start:end])
+        lab.label(file, f"follow.relax.steps={K}", oracle="emt", to=folder / f"{name}.lab")
+    return {name: folder / f"{name}.lab" for name in ends}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--out", type=Path, help="to keep the studies, and resume them")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.out or Path(scratch)
+        data = relaxations(folder)
+        shared = {**SHARED, "seeds": list(range(options.seeds))}
+        recipes = {
+            "data": data,
+            "train": {"steps": STEPS * (ROUNDS + 1), "keep": "last"},
+            "space": {"compose.k_frames": [2, 5, 10]},
+        }
+        campaign = {
+            "data": {name: data[name] for name in ("val", "test")},
+            "oracle": "emt",
+            "systems": {"file": folder / "train.extxyz"},
+            "samplers": {"relax": {"steps": K}},
+            "select": {"per_round": PER_ROUND},
+            "train": {"steps": STEPS, "keep": "last"},
+            "stability": {"steps": 0},
+            "stop": {"rounds": ROUNDS},
+        }
+        header("Data", "Labels", "Test force MAE", "Test energy MAE")
+        for knob, results in (
+            ("compose.k_frames", lab.sweep(recipes | shared, out=folder / "first-k")),
+            ("round", lab.campaign(campaign | shared, out=folder / "campaign")),
+        ):
+            for (value,), rows in results.table.sort(knob).group_by(knob, maintain_order=True):
+                errors = spread(rows["test_force_mae"]), spread(rows["test_energy_mae"])
+                row(f"{knob} {value}", round(rows["n_train_frames"].mean()), *errors)
+
+
+if __name__ == "__main__":
+    main()
