@@ -69,7 +69,8 @@ def trained_on(row):
 
 
 def test_rounds_are_rows_with_a_cumulative_bill_beside_a_paired_random_arm(run, tmp_path):
-    results = run("stop.rounds=2", "train.steps=40", baseline="random")
+    samplers = [{"md": {**QUICK["samplers"][0]["md"], "bias": 0.05}}, "rattle"]
+    results = run("stop.rounds=2", "train.steps=40", baseline="random", samplers=samplers)
     active, random = (results.table.filter(arm=arm) for arm in ("active", "random"))
     assert list(active["round"]) == list(random["round"]) == [0, 1, 2]
     assert list(active["n_train_frames"]) == list(random["n_train_frames"]) == [4, 8, 12]
@@ -92,6 +93,8 @@ def test_rounds_are_rows_with_a_cumulative_bill_beside_a_paired_random_arm(run, 
     # A sweep on the same validation frames shares the front.
     data = {"train": results.folder / "store", "val": results.folder / "yardstick"}
     other = lab.train({"data": data, "model": TINY, "train": {"steps": 5}}, out=tmp_path / "other")
+    without = run("stop.rounds=2", "train.steps=40", samplers=samplers)
+    assert without.study["spent_core_hours"] == pytest.approx(results.study["spent_core_hours"])
     assert "Rounds" in lab.report(results, other, to=tmp_path / "both.html").read_text()
 
 
@@ -100,9 +103,9 @@ def test_the_same_command_buys_nothing_more_and_more_rounds_extend(run, burning,
     assert run(oracle=burning(), potential="emt").table.equals(first)
     longer = run("stop.rounds=2", "train.steps=6", oracle=burning(), potential="emt")
     assert longer.table.head(2).equals(first) and list(longer.table["train.steps"]) == [5, 5, 6]
-    assert "Round 1 was begun with other settings of train." in longer.study["notes"]
+    assert "Round 1 was begun with other settings of train." in repr(longer)
     assert list(calls(tmp_path).values()) == [1] * 16
-    for change in ("seed=1", "model.channels=4", "yardstick.frames=5"):
+    for change in ("seed=1", "model.channels=4", "yardstick.frames=5", "systems.count=3"):
         with pytest.raises(lab.InputError, match="holds a campaign with another"):
             run(change, oracle=burning(), potential="emt")
     with pytest.raises(lab.InputError, match="holds a campaign"):
@@ -126,9 +129,11 @@ def test_no_label_is_started_that_the_budget_cannot_cover(run, burning):
     assert 0.4 * budget < sum(map(sum, paid)) / 3600 <= budget
 
 
-def test_it_starts_from_unnamed_data_and_rattles_what_that_lacks(run, slab_file):
+def test_it_starts_from_unnamed_data_and_rattles_what_that_lacks(run, slab_file, tmp_path):
     systems = [QUICK["systems"], {**QUICK["systems"], "adsorbates": "Al"}]
-    results = run(data={"train": slab_file, "val": {"fraction": 0.25}}, systems=systems)
+    target = lab.propose({"systems": systems}, to=tmp_path / "target.extxyz")
+    data = {"train": slab_file, "val": {"fraction": 0.25}}
+    results = run({"select.target": target}, data=data, systems=systems)
     assert list(results.table["n_train_frames"]) == [72, 76]
     last = trained_on(results.table.row(-1, named=True))
     assert set(last["fidelity"]) == {"emt"}
@@ -159,6 +164,8 @@ def test_a_pretrained_model_proposes_at_once_and_cheap_labels_are_kept_apart(run
     assert results.table["val_force_mae_start"].n_unique() == 1
     assert lab.load_model(results).domain.default_fidelity == "emt"
     assert len(list(results.folder.glob("trials/*/model"))) == 4
+    with pytest.raises(lab.InputError, match="another `cheap`"):
+        run(init=trained.folder, model={})
 
 
 def test_a_pool_is_used_up_and_never_gives_a_held_out_frame(run, relaxations, slab_file, tmp_path):
@@ -212,6 +219,42 @@ def test_a_users_own_queue(run, monkeypatch):
     assert results.study["ended_by"] == "rounds" and not (results.folder / "awaiting.txt").exists()
 
 
+def test_a_queues_budget_goes_by_the_measured_price_and_late_labels_are_used(run, monkeypatch):
+    monkeypatch.setitem(ORACLES, "queued", Queued)
+    settings = {"oracle": "queued", "stop": {"core_hours": 14.5}}
+    results = run(**settings)
+    assert "a guess" in repr(results)
+    with pytest.raises(lab.InputError, match="another `seed`"):
+        run("seed=1", **settings)
+    for _ in range(8):
+        if results.study["awaited"]:
+            for folder in (results.folder / "awaiting.txt").read_text().split()[-3:]:
+                Queued.finish(folder)
+            results = run(**settings)
+    assert (results.study["ended_by"], results.study["awaited"]) == ("budget", 0)
+    assert results.table["n_train_frames"][-1] == 10 and results.study["spent_core_hours"] < 14.5
+
+
+def test_the_yardstick_shares_no_relaxation_with_training(run):
+    folder = run("stop.rounds=0", potential="emt", samplers={"relax": {"steps": 8}}).folder
+    config = {"potential": "emt", "systems": QUICK["systems"], "samplers": "relax"}
+    walked = ase.io.read(lab.propose(config, to=folder.with_name("walks.extxyz")), ":")
+
+    def nearest(store):
+        frames = Store(folder / store)
+        return [min(np.abs(f.positions - a.positions).max() for a in walked) for f in frames]
+
+    assert max(nearest("store")) < 1e-6 and min(nearest("yardstick")) > 1e-3
+
+
+def test_a_round_of_failures_is_named_and_can_be_tried_again(run, burning, slab_file):
+    settings = {"data": {"val": slab_file}, "stop": {"rounds": 0}, "select": {"per_round": 2}}
+    with pytest.raises(lab.InputError, match=r"time limit.*retry_failed"):
+        run("oracle.time_limit=0.1", oracle=burning(cpu=0.3), **settings)
+    table = run("oracle.retry_failed=true", oracle=burning(cpu=0.3), **settings).table
+    assert list(table["n_train_frames"]) == [2]
+
+
 def test_a_slow_label_joins_a_later_round(run, burning, tmp_path, monkeypatch):
     monkeypatch.setattr(labeller, "LEAST_PATIENCE", 2.0)
 
@@ -223,6 +266,8 @@ def test_a_slow_label_joins_a_later_round(run, burning, tmp_path, monkeypatch):
     threading.Thread(target=release, daemon=True).start()
     results = run(oracle={**burning(slow=6), "time_limit": 120})
     assert list(results.table["n_train_frames"]) == [3, 8]
+    again = run(oracle={**burning(slow=6), "time_limit": 120})
+    assert again.study["spent_core_hours"] == pytest.approx(results.study["spent_core_hours"])
 
 
 def test_a_broken_oracle_is_named_and_the_mended_command_runs(run):
@@ -239,6 +284,7 @@ def test_a_broken_oracle_is_named_and_the_mended_command_runs(run):
         ("oracle.follow=relax", "Remove `follow`"),
         ("select.method=best", "not a selector"),
         ("systems.adsorbates=Fe", "Fe"),
+        ("data.test=absent.xyz", "no such file"),
         ("stop.round=3", "Did you mean 'rounds'"),
     ],
 )

@@ -43,7 +43,10 @@ def test_examples_run_in_order(page, relaxations, tmp_path, monkeypatch):
         for line in re.findall(r"^lab (.*)", text, re.MULTILINE):
             arguments = shlex.split(line, comments=True)
             assert (
-                main(arguments + ["train.steps=3"] * (arguments[0] in ("train", "sweep", "campaign"))) == 0
+                main(
+                    arguments + ["train.steps=3"] * (arguments[0] in ("train", "sweep", "campaign"))
+                )
+                == 0
             ), line
 
 

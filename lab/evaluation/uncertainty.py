@@ -46,7 +46,7 @@ class _Variances:
     """The posterior's, before calibration."""
 
     def __init__(self, model: LearnedPotential, library: Library, labelled: pl.DataFrame) -> None:
-        labelled = known_to(model, labelled.filter(IS_LABELLED))
+        labelled = known_to(model, labelled)
         if labelled.is_empty():
             raise InputError("The model knows none of the labelled frames. Give its training data.")
         self.model, self.library, self.labelled = model, library, labelled
@@ -88,7 +88,7 @@ def uncertainty(
     """`labelled` is what the model trained on; `held_out`, labelled frames that it did not."""
     potential = load_model(model).to(best_device())
     with opened(labelled) as (library, known):
-        variances = _Variances(potential, library, known)
+        variances = _Variances(potential, library, known.filter(IS_LABELLED))
         held = library.open(as_list(held_out), ReadOptions()).join(known, "geometry", "anti")
         held = held.with_columns(pl.col("fidelity").replace(UNNAMED_FIDELITY, None))
         if len(held := held.filter(IS_LABELLED)) < LEAST_FRAMES:

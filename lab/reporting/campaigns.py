@@ -25,11 +25,12 @@ def ending(results: Results) -> list[str]:
     lines = [f"Stopped: {'; '.join(reasons)}."] if reasons else []
     if study["awaited"]:
         lines.append(
-            f"The campaign is awaiting labels: run the {study['awaited']} calculations that"
+            f"It is awaiting labels: run the {study['awaited']} calculations that"
             f" {results.folder / 'awaiting.txt'} lists, and then the same command."
         )
     spent = f"Spent or reserved: {study['spent_core_hours']:.3g} core-hours"
     return [
+        *study["cautions"],
         *(lines or ["The campaign has not ended."]),
         f"{spent}, yardstick and all arms included.",
     ]

@@ -1,6 +1,5 @@
 """A selector as a knob of composition: it chooses from labelled frames, blind to their labels."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from lab.config.recipe import Recipe
 from lab.evaluation.environments import known_to
 from lab.studies.selecting import Chooser
 from lab.studies.study_data import StudyData
+from lab.training.hardware import Meter
 from models.learned import LearnedPotential
 from strategies.replay import diverse_order
 
@@ -18,7 +18,7 @@ def scouted(
     recipe: Recipe, data: StudyData, first: pl.DataFrame, models: Sequence[LearnedPotential]
 ) -> dict[str, Any]:
     """`models` were trained on the `first` frames, which stay."""
-    began, knobs = time.process_time(), recipe.compose
+    meter, knobs = Meter(recipe.cost, models[0].device), recipe.compose
     uncapped = recipe.model_copy(update={"compose": knobs.model_copy(update={"n_frames": None})})
     rest = data.chosen(uncapped).join(first, "frame_id", "anti", maintain_order="left")
     known, count = known_to(models[0], rest), (knobs.n_frames or 0) - len(first)
@@ -29,5 +29,5 @@ def scouted(
     chosen = pl.concat([first, novel, chooser.choose(known, count - len(novel))])
     return {
         "frames": chosen["content"].to_list(),
-        "core_hours": (time.process_time() - began) / 3600,
+        "core_hours": meter.lap(),
     }

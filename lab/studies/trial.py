@@ -18,7 +18,7 @@ from lab.reporting.results import TRIALS
 from lab.studies.experiment import CHECKPOINT, Report, run_experiment
 from lab.studies.scouting import scouted
 from lab.studies.study_data import StudyData
-from lab.training.hardware import threads
+from lab.training.hardware import best_device, threads
 from lab.training.training_data import TrainingData
 from models.learned import LearnedPotential
 from strategies.selection.registry import COMMITTEE, RANDOM
@@ -158,7 +158,10 @@ class Trial:
         if (scouts := self.scouts()) and not self._choice.exists():
             for scout in scouts:
                 scout.run(lambda progress: None)
-            models = [load_model(scout.folder) for scout in scouts]
+            models = [
+                load_model(scout.folder).to(best_device(self.recipe.resources.gpus))
+                for scout in scouts
+            ]
             choice = scouted(self.recipe, self.study.data, scouts[0].composed().new, models)
             write_record(self._choice, choice)
 

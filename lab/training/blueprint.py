@@ -44,7 +44,7 @@ def blueprint_for(recipe: Recipe, data: TrainingData, base: Blueprint | None) ->
             model.name, model.shape(), domain, conditioning, {}, model.dtype, target, gas
         )
 
-    _check_compatible(recipe, base, conditioning)
+    check_compatible(recipe, base, conditioning)
     usual_head = base.heads.get(base.domain.default_fidelity, 0)
     heads = {name: base.heads.get(name, usual_head) for name in domain.fidelities}
     blueprint = replace(
@@ -64,7 +64,7 @@ def blueprint_for(recipe: Recipe, data: TrainingData, base: Blueprint | None) ->
     return blueprint
 
 
-def _check_compatible(recipe: Recipe, base: Blueprint, conditioning: Conditioning) -> None:
+def check_compatible(recipe: Recipe, base: Blueprint, conditioning: str) -> None:
     if recipe.train.references != "linear":
         raise InputError(
             "train.references has no effect with init, whose own references are refitted."
@@ -77,7 +77,7 @@ def _check_compatible(recipe: Recipe, base: Blueprint, conditioning: Conditionin
                 f"model.{key} is {getattr(asked, key)}, but init has {actual}. Remove the setting."
             )
     order = ["none", "input", "every_layer"]
-    if order.index(conditioning) < order.index(base.conditioning):
+    if conditioning in order and order.index(conditioning) < order.index(base.conditioning):
         raise InputError(
             f"model.conditioning is {conditioning}, but init was trained with {base.conditioning}."
             " Remove the setting."

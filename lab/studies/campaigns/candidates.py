@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, zip_longest
 from math import ceil
 
@@ -59,6 +60,13 @@ def rattled(systems: Sequence[System], count: int, seed: int) -> list[Frame]:
     walkers = send_out([rattling], list({end.identity: end for end in ends}.values()), seed)
     move(walkers, Driver(None))
     return _kept(walkers)
+
+
+def shaken(system: System, seed: int) -> System:
+    atoms = system.atoms.copy()
+    noise = generator(seed, system.identity).normal(0, FIRST_RATTLES[1], atoms.positions.shape)
+    atoms.set_positions(atoms.positions + noise)
+    return replace(system, atoms=atoms)
 
 
 def _like(system: System, later: Atoms) -> Atoms:

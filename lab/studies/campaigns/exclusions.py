@@ -41,8 +41,9 @@ class Exclusions:
             }
         )
 
-    def allowed(self, frames: Iterable[Frame]) -> list[Frame]:
-        listed = self.entries()
+    def allowed(self, frames: Iterable[Frame], spared: Iterable[Frame] = ()) -> list[Frame]:
+        """The `spared` are not barred by their own keys."""
+        listed = self.entries() - set(map(structure_key, spared))
         return [frame for frame in frames if not listed or listed.isdisjoint(_names(frame))]
 
 

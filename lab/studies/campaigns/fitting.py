@@ -40,14 +40,9 @@ def fit(setting: Setting, config: Campaign, given: StudyData, arm: Arm, number: 
     """`config` has its `data` complete, and `given` is that data."""
     notes, labels = arm.rounds[number].notes, setting.labels
     data = given
-    if keys := notes.labels:
+    if keys := [key for key in notes.labels or () if key in labels]:
         bought = given.library.cached(keys, (labels[key] for key in keys)).catalogue
         data = given.with_bought(bought, config.cost)
-    if data.pool.is_empty() and setting.fidelity not in data.bought["fidelity"]:
-        raise InputError(
-            "No label of the first round can be trained on. Raise stop.core_hours, or see why they"
-            f" were rejected with `lab info {setting.labellers[0].job.store}`."
-        )
     before = models_before(setting, arm, number)
     members = range(config.select.committee_size if arm.method == COMMITTEE else 1)
     trials = [_trial(setting, config, data, before if number else [], member) for member in members]
@@ -83,7 +78,7 @@ def fit(setting: Setting, config: Campaign, given: StudyData, arm: Arm, number: 
         "n_candidates": notes.n_candidates,
         "n_new_labels": len(new),
         "n_cheap_frames": len(data.bought.filter(pl.col("fidelity") != setting.fidelity)),
-        "n_rejected_labels": len(notes.labels or ()) - len(data.bought),
+        "n_rejected_labels": len(keys) - len(data.bought),
         "efforts": json.dumps(notes.efforts),
         **_errors_ahead(before, data, new),
         "md_stable_share": stable_share(setting.plan, trials[0].folder / "model"),

@@ -1,19 +1,23 @@
 """A campaign's `--out` folder: who may write to it, and what it says of the results."""
 
 import shutil
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lab.config.campaign import Campaign
-from lab.data.store import fold_journal, writing
+from lab.data.catalogue import IS_LABELLED
+from lab.data.store import Store, fold_journal, writing
 from lab.files import atomic, digest, read_record, remove, sole_writer, write_record
 from lab.oracles.ledger import claim_fidelity
 from lab.oracles.oracle import Oracle
+from lab.oracles.task import CALCULATIONS
 from lab.reporting.page import PAGE, report
 from lab.reporting.results import STUDY, TABLE, TRIALS, write_table
 from lab.studies.campaigns.exclusions import Exclusions
+from lab.studies.campaigns.labeller import key_of
 from lab.studies.campaigns.setting import ROUNDS, STORE, YARDSTICK, Plan, Setting
 from lab.studies.labelling import AWAITING
 from lab.studies.study_data import StudyData
@@ -58,43 +62,59 @@ def require_same(setting: Setting, data: StudyData | None = None) -> None:
     config, init = setting.config, setting.plan.init
     parts: dict[str, Any] = {"oracle": setting.examiner.job.method, "seed": config.seed}
     parts["yardstick"] = config.data.val is None and config.yardstick.model_dump(mode="json")
+    if config.data.val is None and not config.yardstick.systems:
+        parts["systems"] = setting.plan.identity  # as the yardstick is made of them
     if data:
         parts |= config.model_dump(include={"model", "compose"})
         parts |= {"data": data.digest, "init": init.digest if init else config.init}
-    path, now = setting.log / IDENTITY, {name: digest(part) for name, part in parts.items()}
+    path = setting.log / IDENTITY
     before = read_record(path) if path.exists() else {}
+    if config.cheap or "cheap" in before:
+        parts["cheap"] = [labeller.job.method for labeller in setting.labellers[1:]]
+    now = {name: digest(part) for name, part in parts.items()}
     is_trained = bool(setting.arms[0].rows)
-    is_bought = is_trained or any(
-        labeller.tally.has_worked or labeller.open
-        for labeller in (setting.examiner, *setting.labellers)
-    )
     changed = [name for name in now if before.get(name, now[name]) != now[name]]
-    if changed and (is_trained if data else is_bought):
+    if changed and (is_trained or (not data and _has_bought(setting))):
         raise InputError(
             f"{setting.out} holds a campaign with another `{changed[0]}`. Give a new --out; with"
             f" {setting.out / STORE} under data.train, it starts from these labels."
         )
     if changed and not data:  # nothing came of its picks
         setting.forget()
+        before = {}
     write_record(path, before | now)
+
+
+def _has_bought(setting: Setting) -> bool:
+    """Whether a pick in the log has a label, or may be about to get one."""
+    for name, picks in ((YARDSTICK, setting.yardstick.picks), (STORE, setting.arms[0].picks)):
+        keys, store = set(map(key_of, picks)), Store(setting.out / name)
+        labelled = set(store.catalogue.filter(IS_LABELLED)["label_key"])
+        begun = keys - set(store.catalogue["label_key"])
+        if keys & labelled or any((store.path / CALCULATIONS / key).exists() for key in begun):
+            return True
+    return False
 
 
 def outcome(setting: Setting, data: StudyData | None, reason: str | None) -> dict[str, Any]:
     """What the results need to know of one campaign."""
-    config = setting.config
-    current = config.model_dump(mode="json", include=set(config.swept))
-    notes = [*data.leaks, *data.notes] if data else []
+    current, cautions = setting.plan.adjustable, []
+    if setting.examiner.job.queue and not setting.tariff.is_known:
+        cautions.append(
+            "What is reserved is a guess, as no label is timed yet. Set cost.label_seconds."
+        )
     for number, round in enumerate(setting.arms[0].rounds):
         if round.has_picked and round.notes.settings != current:
             names = [name for name in current if round.notes.settings.get(name) != current[name]]
-            notes.append(f"Round {number} was begun with other settings of {', '.join(names)}.")
+            cautions.append(f"Round {number} was begun with other settings of {', '.join(names)}.")
     labellers = setting.examiner, *setting.labellers
     return {
-        "rows": [row for arm in setting.arms for row in arm.rows],
+        "rows": [row for arm in setting.every_arm for row in arm.rows],
         "sets": data.described_sets() if data else {},
-        "notes": notes,
+        "notes": [*data.leaks, *data.notes] if data else [],
+        "cautions": cautions,
         "ended_by": reason,
-        "spent_core_hours": setting.spent(),
+        "bill": setting.bill(),
         "awaited": [str(folder) for labeller in labellers for folder in labeller.awaited],
     }
 
@@ -108,9 +128,12 @@ def write_results(out: Path, config: Campaign, outcomes: Sequence[dict[str, Any]
     awaited = list(dict.fromkeys(folder for each in outcomes for folder in each["awaited"]))
     summary: dict[str, Any] = {
         "sets": next((each["sets"] for each in outcomes if each["sets"]), {}),
-        "notes": list(dict.fromkeys(note for each in outcomes for note in each["notes"])),
+        **{
+            kind: list(dict.fromkeys(line for each in outcomes for line in each[kind]))
+            for kind in ("notes", "cautions")
+        },
         "ended_by": ", ".join(sorted({each["ended_by"] for each in outcomes} - {None})) or None,
-        "spent_core_hours": sum(each["spent_core_hours"] for each in outcomes),
+        "spent_core_hours": sum(ChainMap(*(each["bill"] for each in outcomes)).values()),
         "awaited": len(awaited),
     }
     write_record(out / STUDY, _record(config, summary, len(rows)))

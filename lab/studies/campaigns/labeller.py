@@ -14,8 +14,6 @@ from filelock import FileLock
 
 from lab.cluster.session import ray_session
 from lab.cluster.tasks import TaskPool
-from lab.config.cost import CostSettings
-from lab.cost.labels import SizeLaw, size_law
 from lab.data.catalogue import SCHEMA, describe
 from lab.data.frame import Frame
 from lab.data.journal import Journal
@@ -25,6 +23,7 @@ from lab.oracles.ledger import Ledger
 from lab.oracles.oracle import Oracle
 from lab.oracles.steps import Start
 from lab.oracles.task import CALCULATIONS, Job, Receipt, Task, run_task
+from lab.studies.campaigns.tariff import Tariff
 from lab.studies.labelling import HOPELESS, Tally, hopeless
 
 PATIENCE = 3.0  # times a usual label's duration, to wait for the last ones
@@ -47,20 +46,19 @@ class Labeller:
         self,
         oracle: Oracle,
         store: Path,
-        prices: CostSettings,
+        tariff: Tariff,
         stack: ExitStack,
         locks: Path | None,
     ) -> None:
         """With `locks`, it labels in this process, beside others that share the store."""
-        self.oracle, self.prices, self._stack, self._locks = oracle, prices, stack, locks
+        self.oracle, self.tariff, self._stack, self._locks = oracle, tariff, stack, locks
         self.job = Job.of(oracle, store)
         self._ledger = Ledger(Store(store), oracle, self.job)
         self.tally = Tally(has_worked=self._ledger.has_worked)
         self.labels: dict[str, Frame] = {}  # by key, rejected ones too
         self.open: dict[str, Frame] = {}  # running, or in the user's queue
-        self._catalogue = pl.DataFrame(schema=SCHEMA)
+        self._attempts: set[tuple[str, float | None, int]] = set()  # key, core-seconds, atoms
         self._durations: list[float] = []
-        self.law: SizeLaw = size_law(self._catalogue, prices)
 
     @cached_property
     def _pool(self) -> TaskPool[Task, tuple[str, list[Receipt], float]]:
@@ -73,20 +71,21 @@ class Labeller:
 
     def estimate(self, frame: Frame) -> float:
         """Core-hours."""
-        return self.law.seconds / 3600 * float(len(frame.numbers)) ** self.law.exponent
+        return self.tariff.core_hours(len(frame.numbers))
 
     @property
     def is_priced(self) -> bool:
         """Whether there is ground for an estimate, or no way to get any."""
-        stated = "label_seconds" in self.prices.model_fields_set
-        return bool(self.labels) or stated or self.job.queue
+        return self.tariff.is_known or self.job.queue
 
     @property
-    def committed(self) -> float:
-        """Core-hours spent, and reserved for what is open."""
-        hours = (pl.col("core_seconds") / 3600).fill_null(self.law.core_hours)
-        spent = self._catalogue.select(hours.sum()).item()
-        return float(spent + sum(map(self.estimate, self.open.values())))
+    def bill(self) -> dict[str, float]:
+        """Core-hours of each calculation: spent, failed ones too, or reserved if it is open."""
+        spent = {
+            f"{key} {seconds}": self.tariff.core_hours(atoms) if seconds is None else seconds / 3600
+            for key, seconds, atoms in self._attempts
+        }
+        return spent | {key: self.estimate(frame) for key, frame in self.open.items()}
 
     @property
     def awaited(self) -> list[Path]:
@@ -102,6 +101,7 @@ class Labeller:
             for frame in unknown
         )
         self._note([label for label in found if label])
+        self._bill(self._ledger.store.catalogue.filter(pl.col("label_key").is_in(list(own))))
         missing = [frame for frame in unknown if key_of(frame) not in self.labels]
         if self.job.queue:
             self.open |= {key_of(f): f for f in missing if self._folder(key_of(f)).exists()}
@@ -132,7 +132,9 @@ class Labeller:
         return len(asked & set(self.open)) <= (1 - quorum) * len(asked) + 1e-9
 
     def finish(self) -> None:
-        """Waits for what is running, as it is paid for anyway."""
+        """Takes in what the user's queue has finished, or waits for what is running."""
+        for frame in list(self.open.values()) if self.job.queue else ():
+            self._start(frame, is_local=True)
         while self.open and not self.job.queue:
             self._collect()
 
@@ -168,6 +170,8 @@ class Labeller:
         for label in labels:
             self.labels[key_of(label)] = label
             self.open.pop(key_of(label), None)
-        rows = pl.DataFrame([describe(label, b"") for label in labels], schema=SCHEMA)
-        self._catalogue = pl.concat([self._catalogue, rows], rechunk=True)
-        self.law = size_law(self._catalogue, self.prices)
+        self._bill(pl.DataFrame([describe(label, b"") for label in labels], schema=SCHEMA))
+
+    def _bill(self, rows: pl.DataFrame) -> None:
+        self._attempts.update(rows.select("label_key", "core_seconds", "n_atoms").rows())
+        self.tariff.learn(rows)

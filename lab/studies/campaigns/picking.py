@@ -1,7 +1,6 @@
 """A round's first two stages: propose candidates, and choose among them."""
 
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from lab.data.catalogue import SCHEMA
 from lab.data.dataset import Library
 from lab.data.frame import Frame
 from lab.data.sources import ReadOptions
+from lab.evaluation.environments import known_to
 from lab.evaluation.inference import knows
 from lab.model_files.loading import load_model
 from lab.oracles.keys import structure_key
@@ -31,7 +31,7 @@ from lab.studies.campaigns.setting import Setting
 from lab.studies.driver import Driver
 from lab.studies.selecting import Chooser, unlabelled
 from lab.studies.study_data import StudyData
-from lab.training.hardware import best_device
+from lab.training.hardware import Meter, best_device
 from strategies.effort import efforts
 from strategies.selection.registry import COMMITTEE, DEFAULT
 
@@ -54,12 +54,12 @@ class Picker:
         self.counts += [cheap.per_round] if cheap else []
 
     def picks(self) -> list[Frame]:
-        began = time.process_time()
+        meter = Meter(self.config.cost, self.models[0].device if self.models else None)
         with tempfile.TemporaryDirectory(prefix="mlip-lab-") as scratch:
             library = Library(Path(scratch))
             labelled, held = self._known(library)
             novel, candidates = self._propose(library, labelled)
-            proposed = time.process_time()
+            self.notes.core_hours["sampling"] = meter.lap()
             self.notes.n_candidates = len(novel) + len(candidates)
             wanted = len(candidates) if self.is_baseline else sum(self.counts)
             # Systems that the model cannot run yet come first, but leave room for the others.
@@ -72,9 +72,7 @@ class Picker:
         picks = self._bought(novel + ranked)
         chosen = Counter(frame.info.get(SOURCE) for frame in picks)
         self.notes.yields = {s: chosen[s] / effort for s, effort in self.notes.efforts.items()}
-        self.notes.core_hours.update(
-            sampling=(proposed - began) / 3600, selection=(time.process_time() - proposed) / 3600
-        )
+        self.notes.core_hours["selection"] = meter.lap()
         return picks
 
     def _known(self, library: Library) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -134,11 +132,14 @@ class Picker:
             method, aim = self.arm.method, self.config.select.target
             if method == COMMITTEE and len(self.models) < 2:  # a starting model is alone
                 method = DEFAULT
-            target = library.open(aim, ReadOptions(needs_labels=False)) if aim else None
+            target = library.open(aim, ReadOptions(needs_labels=False)) if aim else rows.clear()
+            target = known_to(self.models[0], target)
             # Rounded, so that the noise in measured times does not change the picks.
-            exponent = round(2 * self.setting.labellers[0].law.exponent) / 2
+            exponent = round(2 * self.setting.tariff.law.exponent) / 2
             models = self.models if method == COMMITTEE else self.models[:1]
-            chooser = Chooser(method, models, library, labelled, target, self.seed)
+            chooser = Chooser(
+                method, models, library, labelled, target if len(target) else None, self.seed
+            )
             rows = chooser.choose(rows, count, rows["n_atoms"].cast(pl.Float64) ** exponent)
         return list(map(library.read, rows["frame_id"]))
 

@@ -2,14 +2,16 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import inf
 from pathlib import Path
 
 from lab.config.campaign import Campaign
 from lab.config.recipe import PRETRAIN
 from lab.data.frame import Frame
-from lab.files import remove
-from lab.model_files.loading import locate_model, model_digest
+from lab.data.sources import find
+from lab.files import digest, remove
+from lab.model_files.loading import load_model, locate_model, model_digest
 from lab.oracles.calculators import Emt, Xtb
 from lab.oracles.oracle import Oracle
 from lab.oracles.registry import load_oracle
@@ -17,9 +19,12 @@ from lab.oracles.stand_ins import Teacher
 from lab.studies.campaigns.exclusions import Exclusions
 from lab.studies.campaigns.labeller import Labeller
 from lab.studies.campaigns.rounds import Arm, Round
+from lab.studies.campaigns.tariff import Tariff
 from lab.studies.proposing import build_systems, send_out
 from lab.studies.trial import StartingModel
+from lab.training.blueprint import check_compatible
 from models.errors import InputError, at
+from strategies.selection.registry import RANDOM
 from strategies.systems.system import System
 
 STORE, YARDSTICK, ROUNDS = "store", "yardstick", "rounds"
@@ -50,9 +55,25 @@ class Plan:
         if len({oracle.fidelity_name() for oracle in oracles}) < len(oracles):
             raise InputError("cheap.oracle has the oracle's own fidelity. Give another oracle.")
         path = locate_model(config.init).resolve() if config.init not in (None, PRETRAIN) else None
+        if path:
+            check_compatible(config, load_model(path).blueprint, config.model.conditioning)
+        files = [given for given in config.data.held_out.values() if isinstance(given, list)]
+        for source in chain(config.data.train, config.data.replay, *files):
+            find(source.path)
+        find(config.select.target, any_format=True)
         return cls(
             config, oracles, systems, StartingModel(path, model_digest(path)) if path else None
         )
+
+    @property
+    def adjustable(self) -> dict[str, object]:
+        """What may change from one round to the next."""
+        names = {*self.config.swept, "potential", "cost"}
+        return self.config.model_dump(mode="json", include=names) | {"systems": self.identity}
+
+    @property
+    def identity(self) -> str:
+        return digest([system.identity for system in self.systems])
 
     @property
     def stand_in(self) -> str | dict[str, object] | None:
@@ -68,9 +89,12 @@ class Setting:
     ) -> None:
         """`out` has the stores and trials, which a sweep's campaigns share; `log` is one's own."""
         self.plan, self.config, self.out, self.log = plan, plan.config, out, log
-        prices = self.config.cost
-        self.labellers = [Labeller(o, out / STORE, prices, stack, locks) for o in plan.oracles]
-        self.examiner = Labeller(plan.oracles[0], out / YARDSTICK, prices, stack, locks)
+        self.labellers = [
+            Labeller(oracle, out / STORE, Tariff(self.config.cost), stack, locks)
+            for oracle in plan.oracles
+        ]
+        self.tariff = self.labellers[0].tariff
+        self.examiner = Labeller(plan.oracles[0], out / YARDSTICK, self.tariff, stack, locks)
         self.examiner.job = replace(self.labellers[0].job, store=out / YARDSTICK)  # one process
         self.exclusions = Exclusions(out)
         self.is_limited = self.config.stop.core_hours is not None
@@ -83,9 +107,14 @@ class Setting:
     def _read_log(self) -> None:
         self.yardstick = Round(self.log / ROUNDS / YARDSTICK)
         self.arms = [Arm(self.log / ROUNDS, *arm) for arm in self.config.arms.items()]
+        # A baseline that was turned off has still been paid for.
+        self.every_arm = [
+            self.arms[0],
+            *(self.arms[1:] or [Arm(self.log / ROUNDS, RANDOM, RANDOM)]),
+        ]
         self.examiner.recall(self.yardstick.picks)
         for labeller in self.labellers:
-            labeller.recall(frame for arm in self.arms for frame in arm.picks)
+            labeller.recall(frame for arm in self.every_arm for frame in arm.picks)
 
     @property
     def fidelity(self) -> str:
@@ -95,11 +124,17 @@ class Setting:
     def labels(self) -> dict[str, Frame]:
         return {key: f for labeller in self.labellers for key, f in labeller.labels.items()}
 
+    def bill(self) -> dict[str, float]:
+        """Core-hours of all that was spent or reserved. What is shared has the same name."""
+        items = {k: v for each in (self.examiner, *self.labellers) for k, v in each.bill.items()}
+        for round in (self.yardstick, *(r for arm in self.every_arm for r in arm.rounds)):
+            for stage, hours in round.notes.core_hours.items():
+                owner = round.notes.trials if stage == "train" else round.folder
+                items[f"{owner} {stage}"] = hours
+        return items
+
     def spent(self) -> float:
-        """Core-hours, on both arms and the yardstick, with what is reserved."""
-        rounds = [self.yardstick, *(round for arm in self.arms for round in arm.rounds)]
-        computing = sum(sum(round.notes.core_hours.values()) for round in rounds)
-        return computing + sum(each.committed for each in (self.examiner, *self.labellers))
+        return sum(self.bill().values())
 
     def left(self) -> float:
         """For labels. Training on them is taken to cost what it cost last."""

@@ -20,7 +20,14 @@ from models.errors import InputError
 
 log = logging.getLogger(__name__)
 OUTCOME = "outcome.json"
-NOTHING = {"rows": [], "sets": {}, "notes": [], "spent_core_hours": 0.0, "awaited": []}
+NOTHING: dict[str, Any] = {
+    "rows": [],
+    "sets": {},
+    "notes": [],
+    "cautions": [],
+    "bill": {},
+    "awaited": [],
+}
 
 
 class Shared(NamedTuple):
@@ -107,7 +114,7 @@ class _Schedule:
         if not outcome["ended_by"]:
             self.failures.append(outcome.get("error", "its process died, twice"))
             outcome["ended_by"] = "failure"
-            outcome["notes"] = [f"The campaign with {name} failed: {self.failures[-1]}"]
+            outcome["cautions"] = [f"The campaign with {name} failed: {self.failures[-1]}"]
         point = {key: value for key, value in job.settings.items() if key != "seed"}
         self.outcomes[job.name] = outcome
         write_results(self.shared.out, self.config, list(self.outcomes.values()))

@@ -13,7 +13,7 @@ from lab.data.catalogue import IS_LABELLED
 from lab.data.dataset import Library
 from lab.data.frame import Frame
 from lab.data.unlabelled import without_labels
-from lab.studies.campaigns.candidates import in_turns, rattled, sampled, seed_for
+from lab.studies.campaigns.candidates import in_turns, rattled, sampled, seed_for, shaken
 from lab.studies.campaigns.labeller import key_of
 from lab.studies.campaigns.setting import Setting
 from lab.studies.driver import Driver
@@ -33,6 +33,9 @@ def with_yardstick(setting: Setting, library: Library) -> Campaign | None:
     config, record, examiner = setting.config, setting.yardstick, setting.examiner
     probes = _probes(config, library)
     if not record.has_picked:
+        for given in config.data.held_out.values():  # a file that cannot be read must cost nothing
+            for source in given if isinstance(given, list) else ():
+                library.open(source.path, source.options)
         began = time.process_time()
         frames = [*map(without_labels, probes.values()), *_proposed(setting)]
         for frame, place in zip(frames, probes, strict=False):
@@ -42,7 +45,7 @@ def with_yardstick(setting: Setting, library: Library) -> Campaign | None:
     if record.notes.labels is None:
         share = BUDGET_SHARE * (config.stop.core_hours or np.inf)
         quorum = config.select.quorum if examiner.job.queue and not probes else 1.0
-        if not examiner.obtain(record.picks, quorum, lambda: share - examiner.committed):
+        if not examiner.obtain(record.picks, quorum, lambda: share - sum(examiner.bill.values())):
             return None
     labels = [examiner.labels.get(key) for key in record.notes.labels or map(key_of, record.picks)]
     sound = [label for label in labels if label and label.results]
@@ -59,8 +62,8 @@ def with_yardstick(setting: Setting, library: Library) -> Campaign | None:
     record.save()
     again = {label.info[PROBE]: label for label in sound if PROBE in label.info}
     sources = list(data.train)
-    for place, given in probes.items():
-        if place in again and _agree(given, again[place]):
+    for place, probe in probes.items():
+        if place in again and _agree(probe, again[place]):
             sources[place] = sources[place].model_copy(update={"fidelity": setting.fidelity})
         else:
             log.warning(
@@ -78,6 +81,8 @@ def _proposed(setting: Setting) -> list[Frame]:
     systems = build_systems(own.systems, seed=0) if own.systems else setting.plan.systems
     samplers = config.samplers if own.samplers is None else own.samplers
     samplers = [sampler.unbiased() for sampler in samplers]
+    # From the very same starts, a relaxation would be one trajectory with those that train.
+    systems = [shaken(system, SEED) for system in systems] if samplers else systems
     potential = own.potential or setting.plan.stand_in
     if potential or not any(sampler.needs_potential for sampler in samplers):
         driver = Driver(potential, config.at_once, config.resources.cores)
