@@ -4,7 +4,7 @@ trainings.
 
 from benchmarks.common import data, header, row
 from benchmarks.rmd17 import over_seeds
-from tests.samples import SPIN_SLABS
+from tests.samples import DEMO_DATA
 
 SETS = {
     "acetylacetone": {
@@ -15,9 +15,9 @@ SETS = {
         "data": {"train": data("mlearn/Si_training.extxyz.xz"), "val": {"by": "frame"}},
         "train": {"steps": 400, "batch_size": 1},
     },
-    "spin-slabs": {
+    "alloy-slabs": {
         "data": {
-            "train": SPIN_SLABS / "high.extxyz",
+            "train": DEMO_DATA / "high.extxyz",
             "val": {"fraction": 0.2},
             "test": {"fraction": 0.15},
         },

@@ -1,6 +1,6 @@
 """Protocol, replay and conditioning over three seeds: errors on the new labels and on the old.
 
-`rmd17` adapts a model of ethanol's old labels to 50 new ones. `spin-slabs` is the shipped study.
+`rmd17` adapts a model of ethanol's old labels to 50 new ones. `alloy-slabs` is the shipped study.
 """
 
 import sys
@@ -34,9 +34,7 @@ with tempfile.TemporaryDirectory() as scratch:
     new, config = rmd17(Path(scratch)) if sys.argv[1] == "rmd17" else ("test", "aqcat25-figure6")
     table = lab.sweep(config, out=Path(scratch, "sweep")).table
     header("protocol", "conditioning", "new labels", "old labels", "forgetting")
-    start = table.drop_nulls("init").filter(
-        **{"model.conditioning": "none", "compose.replay_size": 0}
-    )
+    start = table.drop_nulls("init").filter(n_replay_frames=0, **{"model.conditioning": "none"})
     row(
         "the starting model",
         "",
@@ -48,7 +46,7 @@ with tempfile.TemporaryDirectory() as scratch:
     ):
         errors = spread(rows[f"{new}_force_mae"]), spread(rows["old_force_mae"])
         row(
-            PROTOCOLS[bool(init), bool(replay)],
+            PROTOCOLS[bool(init), str(replay) != "0"],
             conditioning,
             *errors,
             spread(rows["old_forgetting"]) if init else "",

@@ -71,6 +71,7 @@ def config_for(name, folder):
         "train": {"steps": STEPS, "keep": "last"},
         "stability": {"steps": 0},
         "stop": {"rounds": ROUNDS},
+        "cost": {"label_exponent": 0},  # labels are counted, so all have one price
         "resources": {"cores": 1},
     }
 

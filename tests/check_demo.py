@@ -15,5 +15,5 @@ by_slabs = (
 )
 assert by_slabs["test_force_mae"].is_sorted(descending=True), by_slabs
 best = results.pareto().row(-1, named=True)
-assert best["test_force_mae"] < best["test_force_mae_zero"], best
+assert best["test_force_mae"] < best["test_force_mae_zero"] / 2, best
 assert (results.folder / "report.html").is_file()

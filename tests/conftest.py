@@ -10,7 +10,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import lab
-from tests.samples import SPIN_SLABS, TINY, emt_relaxations
+from tests.samples import DEMO_DATA, TINY, emt_relaxations
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -51,10 +51,10 @@ def slab_file(relaxations, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def spin_stores(tmp_path_factory):
+def demo_stores(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spin")
     return {
-        name: lab.import_data(SPIN_SLABS / f"{name}.extxyz", folder / f"{name}.lab")
+        name: lab.import_data(DEMO_DATA / f"{name}.extxyz", folder / f"{name}.lab")
         for name in ("high", "low")
     }
 

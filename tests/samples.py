@@ -18,7 +18,7 @@ from models.domain import Domain
 from models.learned import Blueprint, LearnedPotential
 
 ROOT = Path(__file__).parents[1]
-SPIN_SLABS = ROOT / "tune_spaces" / "data" / "spin-slabs"
+DEMO_DATA = ROOT / "tune_spaces" / "data" / "alloy-slabs"
 TINY = {"channels": 8, "cutoff": 4.0, "max_ell": 2, "radial_widths": [16]}
 ELEMENTS = (1, 6, 8, 14, 29)
 PLAIN = Condition("default")

@@ -72,9 +72,9 @@ def test_material_classes():
     ]
 
 
-def test_data_that_the_model_cannot_score(trained, spin_stores, slab_file):
-    with pytest.raises(lab.InputError, match="never saw H, N, O, Al, Fe, Co"):
-        lab.eval(trained, spin_stores["high"])
+def test_data_that_the_model_cannot_score(trained, demo_stores, slab_file):
+    with pytest.raises(lab.InputError, match="never saw O"):
+        lab.eval(trained, demo_stores["high"])
     with pytest.raises(lab.InputError, match="never saw fidelity 'low'"):
         lab.eval(trained, slab_file, fidelity="low")
     with pytest.raises(lab.InputError, match="is not a model"):

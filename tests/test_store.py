@@ -17,7 +17,7 @@ from filelock import FileLock
 import lab
 from lab.data import store as store_module
 from lab.data.store import Store
-from tests.samples import SPIN_SLABS, labelled
+from tests.samples import DEMO_DATA, TINY, labelled
 
 
 def frames_of(source, tmp_path, **options):
@@ -259,12 +259,18 @@ def test_a_store_is_guarded(slab_file, tmp_path):
         lab.info(store)
 
 
-def test_info_gives_the_published_counts(spin_stores):
-    summary = lab.info(spin_stores["high"])
-    assert (summary["frames"], summary["systems"], summary["slabs"]) == (1138, 57, 47)
-    assert summary["cost"] == pytest.approx(2.08, abs=0.005)
-    assert lab.info(list(spin_stores.values()))["fidelities"] == {"high": 1138, "low": 560}
-    assert (SPIN_SLABS / "README.md").is_file()
+def test_info_gives_the_published_counts(demo_stores):
+    summary = lab.info(demo_stores["high"])
+    assert (summary["frames"], summary["systems"], summary["slabs"]) == (520, 72, 36)
+    assert summary["cost"] == pytest.approx(1.67, abs=0.005)
+    assert lab.info(list(demo_stores.values()))["fidelities"] == {"high": 520, "low": 144}
+
+
+def test_the_demos_data_gives_adsorption_energies(tmp_path):
+    data = {"train": DEMO_DATA / "high.extxyz", "gas_references": DEMO_DATA / "gas.extxyz"}
+    train = {"target": "adsorption", "steps": 2}
+    table = lab.train({"data": data, "model": TINY, "train": train}, out=tmp_path).table
+    assert 100 < table["val_energy_mae_references"][0] < 2000
 
 
 def test_info_names_problems(tmp_path):

@@ -251,10 +251,10 @@ def test_real_trajectories_as_they_were_saved(pattern, space, shared, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "study", ["spin-slabs", "aqcat25-figure4", "aqcat25-figure6", "aqcat25-table6"]
+    "study", ["alloy-slabs", "aqcat25-figure4", "aqcat25-figure6", "aqcat25-table6"]
 )
 def test_shipped_studies_run(study, tmp_path):
-    shorter = ["train.steps=2", "seed=0", *["search.trials=6"] * (study == "spin-slabs")]
+    shorter = ["train.steps=2", "seed=0", *["search.trials=6"] * (study == "alloy-slabs")]
     results = lab.sweep(study, *shorter, out=tmp_path)
     assert set(results.table["status"]) == {"ok"}
     assert len(results.pareto()) > 0

@@ -11,7 +11,7 @@ from models.posterior import observations
 from strategies.selection.pool import Pool
 
 SHORTLIST = 48  # the best of each turn, which are scored again in the next
-SCORINGS = 20_000  # of candidates from outside the shortlist, in all; or once each, if that is more
+SCORINGS = 6_000  # of candidates from outside the shortlist, in all; or once each, if that is more
 AT_ONCE = 64
 
 

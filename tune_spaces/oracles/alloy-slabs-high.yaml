@@ -1,4 +1,4 @@
-# The demo's labels: about 15 core-seconds each with nickel, and 7 without.
+# The demo's labels: with oxygen, about 17 core-seconds each with nickel, and 6 without.
 name: gpaw
 fidelity: high
 cutoff: 400

@@ -8,4 +8,3 @@ systems:
     count: 36
     adsorbates: O
     clean: true
-  - molecule: [H2, H2O]
