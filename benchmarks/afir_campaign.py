@@ -1,7 +1,8 @@
 """Does AFIR in the mix halve the error along reaction paths that it was not given?
 
-Both campaigns start from the reactants alone, and buy as many xTB labels. The test frames lie on
-xTB's paths to the published products, which neither campaign sees.
+Two campaigns start from the reactants alone, and buy as many xTB labels. As xTB is slower on
+broken bonds, a third gives MD more labels. The test frames lie on xTB's paths to the published
+products, which no campaign sees.
 """
 
 import argparse
@@ -15,7 +16,11 @@ from benchmarks.common import data, header, row, spread
 
 REACTIONS = "01_formaldehyde", "03_ethanal"
 MD = {"md": {"temperature": 1000, "timestep": 0.5, "steps": 300, "walkers": 4}}
-MIXES = {"MD": [MD], "MD and AFIR": [MD, {"afir": {"explore": 8, "stage_steps": 15}}]}
+MIXES = {
+    "MD": {"samplers": [MD]},
+    "MD and AFIR": {"samplers": [MD, {"afir": {"explore": 8, "stage_steps": 15}}]},
+    "MD, 8 times the labels": {"samplers": [MD], "select.first_round": 30, "select.per_round": 240},
+}
 ROUNDS = 4
 
 
@@ -47,8 +52,8 @@ def main():
             "seeds": list(range(options.seeds)),
         }
         header("Samplers", *(f"Round {n}" for n in range(ROUNDS + 1)), "Labels, core-seconds")
-        for name, samplers in MIXES.items():
-            table = lab.campaign(config, {"samplers": samplers}, out=folder / name).table
+        for name, changes in MIXES.items():
+            table = lab.campaign(config, changes, out=folder / name).table
             rounds = [table.filter(round=number) for number in range(ROUNDS + 1)]
             errors = (spread(each["test_force_mae"]) for each in rounds)
             row(name, *errors, f"{3600 * rounds[-1]['label_core_hours'].mean():.2f}")

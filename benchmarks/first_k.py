@@ -9,13 +9,14 @@ import tempfile
 from pathlib import Path
 
 import ase.io
+import polars as pl
 
 import lab
 from benchmarks.common import header, row, spread
 
 SLABS, TEST_SLABS, VAL_SLABS, K = 12, 6, 2, 20
 SYSTEMS = {"alloy": ["Cu", "Ag", "Pd"], "size": [2, 2, 3], "adsorbates": ["Au", "Pt"]}
-PER_ROUND, ROUNDS, STEPS = 12, 4, 300
+FIRST, ROUNDS, STEPS = [2, 5, 10], 4, 300
 SHARED = {"model": {"channels": 16, "cutoff": 5.0, "radial_widths": [32, 32]}}
 
 
@@ -41,26 +42,34 @@ def main():
         recipes = {
             "data": data,
             "train": {"steps": STEPS * (ROUNDS + 1), "keep": "last"},
-            "space": {"compose.k_frames": [2, 5, 10]},
+            "space": {"compose.k_frames": FIRST},
         }
         campaign = {
             "data": {name: data[name] for name in ("val", "test")},
             "oracle": "emt",
             "systems": {"file": folder / "train.extxyz"},
             "samplers": {"relax": {"steps": K}},
-            "select": {"per_round": PER_ROUND},
             "train": {"steps": STEPS, "keep": "last"},
             "stability": {"steps": 0},
             "stop": {"rounds": ROUNDS},
         }
         header("Data", "Labels", "Test force MAE", "Test energy MAE")
-        for knob, results in (
-            ("compose.k_frames", lab.sweep(recipes | shared, out=folder / "first-k")),
-            ("round", lab.campaign(campaign | shared, out=folder / "campaign")),
-        ):
-            for (value,), rows in results.table.sort(knob).group_by(knob, maintain_order=True):
-                errors = spread(rows["test_force_mae"]), spread(rows["test_energy_mae"])
-                row(f"{knob} {value}", round(rows["n_train_frames"].mean()), *errors)
+        table = lab.sweep(recipes | shared, out=folder / "first-k").table
+        for k in FIRST:
+            show(f"first {k}", table.filter(**{"compose.k_frames": k}))
+        for k in FIRST:
+            half = {"select.per_round": SLABS * k // (ROUNDS + 1)}
+            table = lab.campaign(campaign | shared, half, out=folder / f"half of {k}").table
+            last = table.filter(round=ROUNDS)
+            show(
+                "campaign",
+                last.with_columns(pl.col("n_train_frames") + pl.col("n_rejected_labels")),
+            )
+
+
+def show(name, rows):
+    errors = spread(rows["test_force_mae"]), spread(rows["test_energy_mae"])
+    row(name, round(rows["n_train_frames"].mean()), *errors)
 
 
 if __name__ == "__main__":
