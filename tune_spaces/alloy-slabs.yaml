@@ -1,5 +1,5 @@
 # The demo with two more knobs: replay of cheap spin-off data, and the weight of energies.
-# About half an hour on two cores.
+# About a quarter of an hour on two cores.
 data:
   train: data/alloy-slabs/high.extxyz
   val: {fraction: 0.2, by: slab}

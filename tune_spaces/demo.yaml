@@ -1,4 +1,4 @@
-# What do more slabs buy, and what do more frames per relaxation? About three minutes on two cores.
+# What do more slabs buy, and what do more frames per relaxation? About two minutes on two cores.
 data:
   train: data/alloy-slabs/high.extxyz
   val: {fraction: 0.2, by: slab}
