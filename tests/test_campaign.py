@@ -341,8 +341,8 @@ def test_tune_sweeps_campaigns_and_shared_labels_are_paid_once(run, burning, tmp
         "fitting.Trial.run",
     ],
 )
-def test_kill_9_in_each_stage_loses_no_label(victim, run, burning, tmp_path):
-    config, out = {**QUICK, "oracle": burning()}, tmp_path / "out"
+def test_kill_9_in_each_stage_loses_no_label(victim, burning, tmp_path):
+    config, out = {**QUICK, "oracle": burning(), "resources": {"cores": 1}}, tmp_path / "out"
     owner, _, name = victim.rpartition(".")
     script = f"""
 import json, os, sys, lab
@@ -350,7 +350,7 @@ from lab.studies.campaigns import fitting, labeller, picking
 real = {victim}
 def dying(*arguments):
     result = real(*arguments)
-    if '"cost"' in open(f).read() if os.path.exists(f := "{out}/rounds/active/0/round.json") else 0:
+    if os.path.exists(f := "{out}/rounds/active/0/round.json") and json.load(open(f))["row"]:
         os.kill(os.getpid(), 9)
     return result
 setattr({owner}, "{name}", dying)
@@ -363,7 +363,7 @@ lab.campaign(json.loads(sys.argv[1]), out="{out}")
     time.sleep(3)
     saved = {f.info["label_key"] for name in ("store", "yardstick") for f in Store(out / name)}
     assert len(saved) >= 8 and len(set(calls(tmp_path)) - saved) <= 2
-    table = run(oracle=burning()).table
+    table = lab.campaign(config, out=out).table
     assert list(table["n_train_frames"]) == [4, 8] and len(calls(tmp_path)) == 12
     assert {calls(tmp_path)[key] for key in saved} == {1}
     undisturbed = lab.campaign(config, out=tmp_path / "undisturbed").table

@@ -1,8 +1,10 @@
 """Campaigns as Tune trials. They share one store, so a label that two of them want is paid once."""
 
 import logging
+import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import chdir
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ from lab.cluster.session import usable_cores
 from lab.cluster.tune import Job, run_jobs
 from lab.config.campaign import Campaign
 from lab.files import digest, read_record, remove, write_record
+from lab.oracles.isolation import Setting
 from lab.reporting.text import recipe_name
 from lab.studies.campaigns.folder import final_row, opened_folder, write_results
 from lab.studies.campaigns.setting import Plan
@@ -33,6 +36,7 @@ NOTHING: dict[str, Any] = {
 class Shared(NamedTuple):
     config: Campaign
     out: Path
+    user: Setting  # whose folder and import path an oracle may need
 
     def log(self, changes: dict[str, Any]) -> Path:
         return self.out / "campaigns" / digest(changes)
@@ -47,7 +51,11 @@ def sweep_campaigns(config: Campaign, out: Path) -> None:
         update={"samplers": samplers, "potential": own.potential or base.stand_in}
     )
     resources = config.resources.model_copy(update={"cores": config.resources.cores or 1})
-    shared = Shared(config.model_copy(update={"yardstick": fixed, "resources": resources}), out)
+    shared = Shared(
+        config.model_copy(update={"yardstick": fixed, "resources": resources}),
+        out,
+        Setting.here(base.oracles[0]),
+    )
     plans = [Plan.of(shared.config.changed(point)) for point in extremes(config)]
     cores = max(resources.cores or 1, *(oracle.cores for plan in plans for oracle in plan.oracles))
     with opened_folder(out, plans):
@@ -71,8 +79,11 @@ def _run(
 
     remove(path)
     try:
-        plan = Plan.of(shared.config.changed(changes))
-        run_single(plan, shared.out, path.parent, note, shared.out / "locks")
+        # Our packages are imported by now, so a `models` of the user's hides nothing.
+        sys.path[:] = dict.fromkeys([*shared.user.import_path, *sys.path])
+        with chdir(shared.user.folder):
+            plan = Plan.of(shared.config.changed(changes))
+            run_single(plan, shared.out, path.parent, note, shared.out / "locks")
     except Exception as error:  # one campaign's failure is a result, and the sweep goes on
         so_far = read_record(path) if path.exists() else NOTHING
         write_record(path, {**so_far, "ended_by": None, "error": str(error) or repr(error)})
