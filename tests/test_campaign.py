@@ -323,9 +323,10 @@ def test_shipped_campaigns_have_an_end_and_systems_that_their_oracle_takes(path)
 
 
 @pytest.mark.slow
-def test_tune_sweeps_campaigns_and_shared_labels_are_paid_once(run, burning, tmp_path):
+def test_tune_sweeps_campaigns_and_shared_labels_are_paid_once(burning, tmp_path):
     space = {"select.method": ["lcmd", "random"]}
-    results = run(oracle=burning(), potential="emt", space=space, seeds=[0, 1])
+    config = {**QUICK, "oracle": burning(), "potential": "emt", "space": space, "seeds": [0, 1]}
+    results = lab.sweep(config, out=tmp_path / "out")
     assert len(results.table) == 8 and results.knobs == ["select.method", "round"]
     assert set(results.points()["n_seeds"]) == {2}
     assert set(calls(tmp_path).values()) == {1} and len(calls(tmp_path)) <= 4 + 2 * 12

@@ -14,10 +14,14 @@ from models.errors import InputError
 Settings = TypeVar("Settings", bound=Recipe)
 
 
+class IsCampaignError(InputError):
+    pass
+
+
 def load(schema: type[Settings], config: Config, overrides: Iterable[Override] = ()) -> Settings:
     raw, place = gather(config, overrides, SHIPPED, anchor_recipe, override_setting)
     if "oracle" in raw:
-        raise InputError(
+        raise IsCampaignError(
             f"{place} has an `oracle`, so it is a campaign. Run it with `lab campaign`."
         )
     if schema is Recipe and (swept := {"space", "search", "seeds"} & set(raw)):

@@ -80,7 +80,7 @@ def round_rows(results: Results) -> list[dict[str, Any]]:
             rows.append(
                 {
                     **row,
-                    "of which labels": point["label_core_hours"],
+                    "label core-hours": point["label_core_hours"],
                     "on new labels": point.get("new_force_mae"),
                     "stable MD": point.get("md_stable_share"),
                 }

@@ -5,12 +5,13 @@ from typing import Any
 
 from lab.cluster.session import usable_cores
 from lab.cluster.tune import run_jobs
-from lab.config.loading import load_sweep
+from lab.config.loading import IsCampaignError, load_sweep
 from lab.config.reading import SHIPPED, Config, Override
 from lab.config.sweep import Sweep
 from lab.files import PathLike
 from lab.reporting.page import report
 from lab.reporting.results import Results, write_table
+from lab.studies.campaigns.run import campaign
 from lab.studies.opening import open_study
 from lab.studies.schedule import SweepSchedule
 from lab.studies.searches import extremes, search_for
@@ -20,7 +21,10 @@ from models.errors import InputError
 
 def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
     """Trains every point of the space once per seed. Running it again resumes or extends it."""
-    settings = load_sweep(config, overrides)
+    try:
+        settings = load_sweep(config, overrides)
+    except IsCampaignError:
+        return campaign(config, *overrides, out=out)
     cores = settings.resources.cores or 1
     settings = settings.model_copy(
         update={"resources": settings.resources.model_copy(update={"cores": cores})}
