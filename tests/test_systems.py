@@ -166,7 +166,7 @@ def test_smirks_name_the_bonds_that_change():
         "[CH2:1]=[CH:2][CH:3]=[CH2:4].[CH2:5]=[CH2:6]>>[CH2:1]1[CH:2]=[CH:3][CH2:4][CH2:5][CH2:6]1"
     )
     tautomer = "[H:1][CH2:2][CH:3]=[O:4]>>[CH2:2]=[CH:3][O:4][H:1]"
-    systems = build_systems(Proposal(systems=[{"smirks": [diels_alder, tautomer]}]))
+    systems = build_systems(Proposal(systems=[{"smirks": [diels_alder, tautomer]}]).systems, 0)
     assert [s.change.describe(s.atoms) for s in systems] == ["+C0-C5 +C3-C4", "+H0-O3 -H0-C1"]
 
 

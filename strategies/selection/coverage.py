@@ -11,10 +11,12 @@ from strategies.selection.pool import Pool
 
 
 class _Cells:
-    """Each candidate's nearest centre, and its squared distance: -1 once it is a centre itself."""
+    """Each candidate's nearest centre, and squared distance times its atoms: -1 for a centre."""
 
     def __init__(self, pool: Pool) -> None:
         self.points, self.norms = pool.embeddings, pool.embeddings.square().sum(1)
+        # Means over few atoms scatter more, and would draw all picks to the smallest structures.
+        self.sizes = pool.numbers.count_nonzero(1).clamp(min=1)
         self.distances = torch.full((len(pool),), torch.inf)
         self.owners, self.count = torch.zeros(len(pool), dtype=torch.int64), 0
         for centres in pool.labelled.split(128) if len(pool.labelled) else ():
@@ -22,7 +24,7 @@ class _Cells:
 
     def _add(self, centres: Tensor) -> None:
         distances, owners = (centres.square().sum(1) - 2 * self.points @ centres.T).min(1)
-        distances = (distances + self.norms).clamp(min=0)
+        distances = (distances + self.norms).clamp(min=0) * self.sizes
         self.owners = torch.where(distances < self.distances, owners + self.count, self.owners)
         self.distances = self.distances.minimum(distances)
         self.count += len(centres)
