@@ -29,6 +29,10 @@ class StartingData(DataSettings):
     train: Listed[Source] = []
     val: HeldOut | None = None  # type: ignore[assignment]  # None: the yardstick is labelled
 
+    @property
+    def held_out_files(self) -> list[Source]:
+        return [s for given in self.held_out.values() if isinstance(given, list) for s in given]
+
 
 class Yardstick(Section):
     frames: Many = 40

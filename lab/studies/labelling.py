@@ -149,9 +149,9 @@ def _report(tally: Tally, oracle: Oracle, store: Path) -> None:
             tally.failed_earlier,
         )
     listing = store / AWAITING
+    if isinstance(oracle, Program):
+        list_awaited(listing, tally.awaiting)
     if tally.awaiting:
-        with atomic(listing) as partial:
-            partial.write_text("".join(f"{folder}\n" for folder in tally.awaiting))
         log.info(
             "%d calculations await %s. Run it in each folder that %s lists, then run this command"
             " again.",
@@ -159,5 +159,12 @@ def _report(tally: Tally, oracle: Oracle, store: Path) -> None:
             oracle.name,
             listing,
         )
-    elif isinstance(oracle, Program):
+
+
+def list_awaited(listing: Path, folders: Sequence[PathLike]) -> None:
+    """For the user's queue, one on each line. With none, there is no file."""
+    if folders:
+        with atomic(listing) as partial:
+            partial.write_text("".join(f"{folder}\n" for folder in folders))
+    else:
         listing.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from typing import Any
 from lab.config.campaign import Campaign
 from lab.data.catalogue import IS_LABELLED
 from lab.data.store import Store, fold_journal, writing
-from lab.files import atomic, digest, read_record, remove, sole_writer, write_record
+from lab.files import atomic, digest, read_record, sole_writer, write_record
 from lab.oracles.ledger import claim_fidelity
 from lab.oracles.oracle import Oracle
 from lab.oracles.task import CALCULATIONS
@@ -19,7 +19,7 @@ from lab.reporting.results import STUDY, TABLE, TRIALS, write_table
 from lab.studies.campaigns.exclusions import Exclusions
 from lab.studies.campaigns.labeller import key_of
 from lab.studies.campaigns.setting import ROUNDS, STORE, YARDSTICK, Plan, Setting
-from lab.studies.labelling import AWAITING
+from lab.studies.labelling import AWAITING, list_awaited
 from lab.studies.study_data import StudyData
 from models.errors import InputError
 
@@ -138,10 +138,7 @@ def write_results(out: Path, config: Campaign, outcomes: Sequence[dict[str, Any]
     }
     write_record(out / STUDY, _record(config, summary, len(rows)))
     write_table(rows, out)
-    remove(out / AWAITING)
-    if awaited:
-        with atomic(out / AWAITING) as partial:
-            partial.write_text("".join(f"{folder}\n" for folder in awaited))
+    list_awaited(out / AWAITING, awaited)
     if finals := list(filter(None, map(final_row, outcomes))):
         latest = min(finals, key=lambda row: row["val_force_mae"] or 0)
         with atomic(out / "model") as partial:

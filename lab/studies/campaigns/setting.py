@@ -57,8 +57,7 @@ class Plan:
         path = locate_model(config.init).resolve() if config.init not in (None, PRETRAIN) else None
         if path:
             check_compatible(config, load_model(path).blueprint, config.model.conditioning)
-        files = [given for given in config.data.held_out.values() if isinstance(given, list)]
-        for source in chain(config.data.train, config.data.replay, *files):
+        for source in chain(config.data.train, config.data.replay, config.data.held_out_files):
             find(source.path)
         find(config.select.target, any_format=True)
         return cls(

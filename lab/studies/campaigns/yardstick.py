@@ -33,9 +33,8 @@ def with_yardstick(setting: Setting, library: Library) -> Campaign | None:
     config, record, examiner = setting.config, setting.yardstick, setting.examiner
     probes = _probes(config, library)
     if not record.has_picked:
-        for given in config.data.held_out.values():  # a file that cannot be read must cost nothing
-            for source in given if isinstance(given, list) else ():
-                library.open(source.path, source.options)
+        for source in config.data.held_out_files:  # a file that cannot be read must cost nothing
+            library.open(source.path, source.options)
         began = time.process_time()
         frames = [*map(without_labels, probes.values()), *_proposed(setting)]
         for frame, place in zip(frames, probes, strict=False):
