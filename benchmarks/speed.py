@@ -6,7 +6,9 @@ our forces include building the neighbour lists. No compiler is on the PATH.
 
 import argparse
 import os
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import ase.io
@@ -17,14 +19,15 @@ from mace.tools.torch_tools import default_dtype
 import lab
 from benchmarks.common import data, header, row
 from lab.config.recipe import TrainSettings
+from lab.data.dataset import Library
+from lab.data.sources import ReadOptions
 from lab.model_files.mace_export import to_mace_torch
-from lab.training.examples import Example
-from lab.training.loop import gradients_of
+from lab.training.examples import Examples
 from lab.training.optimizer import Optimizer
-from models.batch import Graph
+from lab.training.workload import Share, Workload
 from models.condition import Condition
 from tests.mace_torch import mace_input
-from tests.samples import PLAIN, batch_of, new_model
+from tests.samples import batch_of, new_model
 
 SETS = {
     "16 molecules of 15 atoms": ("botnet/acac/train_300K.xyz.xz", ":16"),
@@ -44,7 +47,7 @@ def in_turns(*functions, repeats):
     return [median(record) for record in times]
 
 
-def compare(structures, channels, dtype, repeats):
+def compare(structures, channels, dtype, repeats, library):
     ours = new_model(structures, channels=channels, dtype=dtype)
     theirs = to_mace_torch(ours, Condition(), getattr(torch, dtype))
     with default_dtype(dtype):
@@ -66,16 +69,11 @@ def compare(structures, channels, dtype, repeats):
     settings, adam = TrainSettings(learning_rate=1e-4), torch.optim.Adam(theirs.parameters(), 1e-4)
     optimizer = Optimizer(ours, settings, torch.arange(len(ours.domain.elements)), pretrained=False)
     steps = iter(range(10, 10_000))
-    examples = [
-        Example(
-            Graph.build(a.numbers, a.positions, a.cell.array, a.pbc, ours.cutoff, PLAIN),
-            0.0,
-            a.get_forces(),
-            np.full((3, 3), np.nan),
-        )
-        for a in structures
-    ]
-    labels = torch.tensor(np.concatenate([example.forces for example in examples])).to(expected)
+    ase.io.write(file := library.scratch / "batch.traj", structures)
+    frames = library.open([file], ReadOptions())
+    examples = Examples(library, frames, ours.blueprint)
+    workload = Workload(ours, examples, len(examples), examples, settings, seed=0)
+    labels = torch.tensor(np.concatenate([a.get_forces() for a in structures])).to(expected)
 
     def their_step():
         adam.zero_grad()
@@ -86,9 +84,7 @@ def compare(structures, channels, dtype, repeats):
         adam.step()
 
     def our_step():
-        optimizer.step(
-            gradients_of(ours.train(), optimizer.weights, examples, settings), next(steps)
-        )
+        optimizer.step(workload.gradient(range(len(examples)), Share()), next(steps))
 
     return in_turns(their_step, our_step, repeats=repeats), forces
 
@@ -114,9 +110,9 @@ def main():
     )
     for name, (path, frames) in SETS.items():
         for channels in options.channels:
-            pairs = compare(
-                ase.io.read(data(path), frames), channels, options.dtype, options.repeats
-            )
+            with tempfile.TemporaryDirectory() as scratch:
+                structures, library = ase.io.read(data(path), frames), Library(Path(scratch))
+                pairs = compare(structures, channels, options.dtype, options.repeats, library)
             row(name, channels, *(cell for a, b in pairs for cell in (round(a), round(b), a / b)))
 
 

@@ -76,8 +76,10 @@ class _Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not logging.getLogger().handlers:
+            from lab.objects import shown
+
             prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print(prefix + shown(record.getMessage()), file=sys.stderr, flush=True)
 
 
 logging.getLogger(__name__).addHandler(_Progress())

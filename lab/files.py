@@ -6,20 +6,37 @@ import os
 import shutil
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from lab.locks import locked
+from lab.objects import PARTIAL, fetch, is_mirrored, listing, located, publish, withdraw
+from lab.objects import PathLike as PathLike
 from models.errors import InputError
 
-PathLike = str | os.PathLike[str]
 FORMAT = 1
-PARTIAL = ".partial-"
+
+
+def destination(given: PathLike) -> Path:
+    """Where a command is to write what the user will want to keep."""
+    path = located(given)
+    if "/runtime_resources/working_dir_files/" in f"{path.resolve()}/":
+        raise InputError(
+            f"{given} is in the job's copy of its working folder, which Ray deletes. Give an"
+            " absolute path that all nodes share, or an s3:// or gs:// URL."
+        )
+    return path
 
 
 def remove(path: Path) -> None:
+    withdraw(path)
+    _remove_here(path)
+
+
+def _remove_here(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -45,10 +62,11 @@ def atomic(path: Path) -> Iterator[Path]:
             _flush(written)
         if partial.is_dir():
             remove(path)
+        publish(partial, path)
         partial.replace(path)
         _flush(path.parent)
     finally:
-        remove(partial)
+        _remove_here(partial)
 
 
 @contextmanager
@@ -64,29 +82,35 @@ def sole_writer(folder: Path, marker: str, claims: Collection[str]) -> Iterator[
     def claimed() -> set[Path]:
         return {path for pattern in claims for path in folder.glob(pattern)}
 
-    others = claimed()
-    if others and not lock.exists() and not (folder / marker).exists():
-        raise InputError(
-            f"{folder} holds other files, such as {min(others).name}. Give a new or empty folder."
-        )
+    is_ours = bool(listing(lock)) if is_mirrored(lock) else lock.exists()
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(lock).acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another command is writing to {folder}. Wait for it to end.") from None
-    try:
-        for stale in folder.glob(f"{PARTIAL}*"):
-            remove(stale)
-        yield
-    finally:
-        if not (folder / marker).exists():
-            for path in (*(claimed() - others), lock):
-                remove(path)
-            for path in created:
-                if not any(path.iterdir()):
-                    path.rmdir()
-        held.lock.release()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(lock, wait=False))
+        except Timeout:
+            raise InputError(
+                f"Another command is writing to {folder}. Wait for it to end."
+            ) from None
+        fetch(folder)
+        others = claimed()
+        try:
+            if others and not is_ours and not (folder / marker).exists():
+                raise InputError(
+                    f"{folder} holds other files, such as {min(others).name}. Give a new or empty"
+                    " folder."
+                )
+            publish(lock, lock)
+            for stale in folder.glob(f"{PARTIAL}*"):
+                remove(stale)
+            yield
+        finally:
+            if not (folder / marker).exists():
+                for path in (*(claimed() - others), lock):
+                    remove(path)
+                for path in created:
+                    if not any(path.iterdir()):
+                        path.rmdir()
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

@@ -109,11 +109,19 @@ class Neighbours(NamedTuple):
         return cls(torch.searchsorted(receivers, atoms), edges, batch.pairs.T.flatten()[edges])
 
 
+def chunk_size(device: torch.device) -> int:
+    """The work that fits a CPU's cache, or fills a GPU."""
+    return 3_000 * torch.get_num_threads() if device.type == "cpu" else 50_000
+
+
 def in_chunks(
-    items: Iterable[Item], graph_of: Callable[[Item], Graph], device: torch.device
+    items: Iterable[Item],
+    graph_of: Callable[[Item], Graph],
+    device: torch.device,
+    limit: float | None = None,
 ) -> Iterator[list[Item]]:
-    """Consecutive groups that fit a CPU's cache, or fill a GPU."""
-    limit = 3_000 * torch.get_num_threads() if device.type == "cpu" else 50_000
+    """Consecutive groups of at most `limit` work, by default the device's `chunk_size`."""
+    limit = limit or chunk_size(device)
     chunk: list[Item] = []
     size = 0
     for item in items:

@@ -31,6 +31,10 @@ class UncertaintyBias:
         self.depth, self.halfway = depth, halfway
         self.cutoff, self.device = model.cutoff, model.device
 
+    def to(self, device: torch.device) -> "UncertaintyBias":
+        model, posterior = self.model.to(device), Posterior(self.posterior.covariance.to(device))
+        return UncertaintyBias(model, self.sketch.to(device), posterior, self.depth, self.halfway)
+
     @torch.enable_grad()
     def __call__(self, batch: Batch, outputs: Collection[Output]) -> Prediction:
         vectors = batch.vectors.detach().requires_grad_()

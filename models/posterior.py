@@ -44,6 +44,9 @@ class Sketch(NamedTuple):
         phases = 2 * torch.pi * torch.rand(elements, width, generator=generator)
         return cls(*(t.float().to(features.device) for t in (centres, axes, frequencies, phases)))
 
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(*(part.to(device) for part in self))
+
     @property
     def width(self) -> int:
         return self.phases.shape[1]
@@ -66,8 +69,9 @@ def observations(rows: Tensor) -> Tensor:
 class Posterior:
     """The covariance of the last layer's weights."""
 
-    def __init__(self, width: int, device: torch.device | None = None) -> None:
-        self.covariance = torch.eye(width, dtype=torch.float64, device=device)
+    def __init__(self, covariance: Tensor) -> None:
+        """[width, width], in float64. Before any label it is the identity."""
+        self.covariance = covariance
 
     def observe(self, observed: Tensor) -> None:
         """[observations, width], as `observations` gives them. The update is Woodbury's."""
@@ -78,4 +82,4 @@ class Posterior:
             self.covariance = self.covariance - gain.T @ torch.linalg.solve(inner, gain)
 
     def variance(self, rows: Tensor) -> Tensor:
-        return ((rows @ self.covariance.to(rows.dtype)) * rows).sum(-1)
+        return ((rows @ self.covariance.to(rows)) * rows).sum(-1)

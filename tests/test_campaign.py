@@ -339,7 +339,7 @@ def test_tune_sweeps_campaigns_and_shared_labels_are_paid_once(burning, tmp_path
         "picking.sampled",
         "picking.Chooser.choose",
         "labeller.Labeller._receive",
-        "fitting.Trial.run",
+        "fitting.run_trials",
     ],
 )
 def test_kill_9_in_each_stage_loses_no_label(victim, burning, tmp_path):

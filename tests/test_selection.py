@@ -13,6 +13,7 @@ from scipy.stats import spearmanr
 
 import lab
 from lab.cli.main import main
+from lab.cluster.site import HERE
 from lab.data.dataset import opened
 from lab.evaluation.uncertainty import bias_for
 from models.posterior import Posterior, Sketch, observations
@@ -55,7 +56,7 @@ def lopsided(relaxations):
 @given(st.integers(0, 10**6))
 def test_the_posterior_is_that_of_bayesian_linear_regression(seed):
     rows = torch.tensor(np.random.default_rng(seed).normal(size=(30, 8)))
-    posterior = Posterior(8)
+    posterior = Posterior(torch.eye(8).double())
     posterior.observe(rows[:3])
     posterior.observe(rows[3:])
     np.testing.assert_allclose(
@@ -71,7 +72,9 @@ def test_each_greedy_pick_is_the_best_for_its_cost_by_brute_force(seed):
     sketch = Sketch.fit(codes.flatten(0, 1), numbers.flatten(), 16)
     rows, costs = sketch.rows(codes, numbers), 1 + torch.rand(12, generator=generator)
     target = rows.flatten(0, 1).T @ rows.flatten(0, 1)
-    pool = Pool(sketch, codes, numbers, None, None, costs, None, Posterior(16), target)
+    pool = Pool(
+        sketch, codes, numbers, None, None, costs, None, Posterior(torch.eye(16).double()), target
+    )
 
     def variance(places):
         seen = observations(rows[places]).flatten(0, 1).double()
@@ -169,7 +172,7 @@ def test_error_bars_have_the_errors_size_and_order(trained, relaxations, slab_fi
 def test_the_bias_adds_is_bounded_and_its_forces_are_its_gradient(trained, relaxations, slab_file):
     model, atoms = lab.load_model(trained), rattled(relaxations[3], 0.03, 0)
     with opened(slab_file) as data:
-        bias = bias_for(model, *data, depth=0.2)
+        bias = bias_for(model, *data, depth=0.2, spread=HERE.map)
     condition = next(iter(model.domain.seen))
 
     def run(potential, shift=0.0):

@@ -22,6 +22,7 @@ from lab.training.batching import plan_batches
 from lab.training.examples import Example, batched
 from lab.training.loss import Loss
 from lab.training.references import Terms
+from lab.training.workload import Workload
 from models.batch import Graph
 from models.condition import State
 from tests.samples import PLAIN, TINY, awkward_structures, labelled, random_model
@@ -69,16 +70,16 @@ def test_reported_errors_are_those_of_the_saved_model(trained, relaxations):
 def test_resuming_equals_not_stopping(optimizer, recipe, tmp_path, monkeypatch):
     settings = recipe, "train.steps=25", f"train.optimizer={optimizer}"
     whole = lab.train(*settings, out=tmp_path / "whole")
-    calls, gradients_of = [], loop.gradients_of
+    calls, gradient = [], Workload.gradient
 
     def interrupted(*arguments):
         calls.append(None)
         if len(calls) == 14:
             raise KeyboardInterrupt
-        return gradients_of(*arguments)
+        return gradient(*arguments)
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(loop, "gradients_of", interrupted)
+    monkeypatch.setattr(Workload, "gradient", interrupted)
     with pytest.raises(KeyboardInterrupt):
         lab.train(*settings, out=tmp_path / "resumed")
     assert weights(lab.train(*settings, out=tmp_path / "resumed")) == weights(whole)
@@ -241,7 +242,7 @@ def test_the_loss_by_hand_in_pieces_and_with_labels_missing():
         forces = forces + np.array([0.3, 0.4, 0.0])
         forces[0] = np.nan
         examples.append(Example(graph, energy + offset, forces, np.full((3, 3), np.nan)))
-    loss = Loss(examples, settings, scale=2.0)
+    loss = Loss([2, sum(len(atoms) - 1 for atoms in structures), 0], settings, scale=2.0)
     pieces = [piece for example in examples for piece in batched([example], model.device)]
     assert sum(loss(model(batch), labels, batch) for batch, labels in pieces) == pytest.approx(
         (4 * 2 + 100 * 0.5) / 2

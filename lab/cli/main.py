@@ -50,11 +50,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ImportError as error:
         print(f"lab: {error}", file=sys.stderr)
         return BAD_INPUT
+    from lab.objects import shown
+
     try:
         if output := _run(options.pop("command"), options):
-            print(output)
+            print(shown(output))
     except (input_error, OSError) as error:
-        print(f"lab: {error}", file=sys.stderr)
+        print(f"lab: {shown(error)}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("lab: stopped. The same command goes on from here.", file=sys.stderr)

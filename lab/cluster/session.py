@@ -4,9 +4,13 @@ import contextlib
 import logging
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+from models.errors import InputError
 
 QUIET_AND_LOCAL = {
     # `ray start` would post a report even with the statistics off.
@@ -40,15 +44,44 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 # Ray reads the token once per process.
 _TOKEN = secrets.token_hex(32)
+_private: list[Path] = []  # the folder of a Ray that this process has started
+
+
+def joins_cluster() -> bool:
+    """Whether the program has started a Ray, or RAY_ADDRESS names one, as it does in a job.
+
+    An http address is for `ray job submit`, and says nothing of where this process should run.
+    """
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        return not _private
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    return address != "local" and not address.startswith("http")
+
+
+def on_node(node_id: str) -> Any:
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return NodeAffinitySchedulingStrategy(node_id, soft=False)
+
+
+def dashboard_url() -> str | None:
+    worker = (ray := sys.modules.get("ray")) and ray._private.worker.global_worker
+    address = worker and worker.node and worker.node.webui_url
+    return f"http://{address}" if address else None
+
+
+def dashboard_hint() -> str | None:
+    url = dashboard_url()
+    return f"{url}, with the token in {_private[0] / 'token'}" if url and _private else url
 
 
 @contextlib.contextmanager
-def ray_session(cores: int | None = None) -> Iterator[None]:
-    """Joins a running Ray if this process has one or RAY_ADDRESS names one.
+def ray_session(cores: int | None = None, dashboard: bool = False) -> Iterator[None]:
+    """Joins the cluster, or starts a private Ray.
 
-    A private one has `cores`, by default all that this process may use.
+    That has `cores`, by default all that this process may use.
     """
-    joins = os.environ.get("RAY_ADDRESS", "local") != "local"
+    joins = joins_cluster()
     with environment({} if joins else QUIET_AND_LOCAL):
         import ray
 
@@ -57,7 +90,7 @@ def ray_session(cores: int | None = None) -> Iterator[None]:
             return
         with contextlib.ExitStack() as stack:
             if joins:
-                ray.init(logging_level=logging.ERROR)
+                _join()
             else:
                 stack.enter_context(
                     environment({"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)})
@@ -66,12 +99,24 @@ def ray_session(cores: int | None = None) -> Iterator[None]:
                 scratch = tempfile.TemporaryDirectory(
                     prefix="lab-", dir="/tmp", ignore_cleanup_errors=True
                 )
-                _start_private(Path(stack.enter_context(scratch)), cores)
+                _private.append(Path(stack.enter_context(scratch)))
+                stack.callback(_private.clear)
+                _start_private(_private[0], cores, dashboard)
             stack.callback(ray.shutdown)
             yield
 
 
-def _start_private(scratch: Path, cores: int | None) -> None:
+def _join() -> None:
+    import ray
+
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(f"Cannot join the Ray at {os.environ['RAY_ADDRESS']}: {reason}") from None
+
+
+def _start_private(scratch: Path, cores: int | None, dashboard: bool) -> None:
     import ray
     from ray._private import ray_constants, utils
 
@@ -79,6 +124,7 @@ def _start_private(scratch: Path, cores: int | None) -> None:
     # With this file in HOME, Ray does not ask the clouds' metadata addresses where it runs.
     home, real_home = scratch / "home", str(Path.home())
     home.mkdir()
+    (scratch / "token").write_text(os.environ["RAY_AUTH_TOKEN"])  # only we can enter the folder
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     # Workers import from the folder that Ray starts in, where a user's `models/` would replace
     # ours.
@@ -88,7 +134,7 @@ def _start_private(scratch: Path, cores: int | None) -> None:
             num_cpus=min(
                 cores or usable_cores(), int(utils.get_num_cpus(override_docker_cpu_warning=True))
             ),
-            include_dashboard=False,
+            include_dashboard=dashboard,
             log_to_driver=False,
             logging_level=logging.ERROR,
             runtime_env={"env_vars": {"HOME": real_home}},

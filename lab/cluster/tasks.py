@@ -3,28 +3,70 @@
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, Self, TypeVar
 
+from lab.cluster.capacity import Needs, Room
+from lab.cluster.storage import Storage, require_storage
 from models.errors import InputError
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 QUEUED = 4  # tasks submitted for each that can run, so that no core waits for the driver
-LOST_WORKER_RETRIES = 3
+RETRIES = 3  # of work whose process or node was lost
+
+
+def remote(function: Callable[..., Any], name: str, cores: int, gpus: float = 0.0) -> Any:
+    import ray
+
+    return ray.remote(
+        name=name,
+        num_cpus=cores,
+        num_gpus=gpus,
+        max_retries=RETRIES,
+        max_calls=0,  # Ray would start a new process for each task that has a GPU
+        scheduling_strategy="DEFAULT",  # not within the resources of a Tune trial that submits it
+    )(function)
+
+
+def result_of(task: Any) -> Any:
+    """Its errors are raised as if it had run here."""
+    import ray
+
+    try:
+        return ray.get(task)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.RayError as error:
+        raise lost(error) from error
+
+
+def lost(error: Exception) -> InputError:
+    return InputError(
+        f"A worker was lost {RETRIES + 1} times ({type(error).__name__}). It may have run out of"
+        " memory. The same command goes on from here."
+    )
+
+
+def _guarded(common: tuple[Callable[[Any, Any], Any], Any, Storage | None], item: Any) -> Any:
+    work, shared, storage = common
+    require_storage(storage)
+    return work(shared, item)
 
 
 class TaskPool(Generic[Item, Result]):
     """Use it inside a `ray_session`. Leaving it drops the tasks that have not started."""
 
-    def __init__(self, work: Callable[[Shared, Item], Result], shared: Shared, cores: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[Shared, Item], Result],
+        shared: Shared,
+        needs: Needs,
+        storage: Storage | None = None,
+    ) -> None:
         import ray
 
-        most = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-        if cores > most:
-            raise InputError(
-                f"A task needs {cores} cores, but no machine has more than {most:g}. Lower `cores`."
-            )
-        self._remote: Any = ray.remote(num_cpus=cores, max_retries=LOST_WORKER_RETRIES)(work)
-        self._shared, self._room = shared, QUEUED * int(ray.cluster_resources()["CPU"] // cores)
+        self._remote = remote(_guarded, name, needs.cores, needs.gpus)
+        self._common, self._room = ray.put((work, shared, storage)), Room(needs)
         self.running: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -38,26 +80,33 @@ class TaskPool(Generic[Item, Result]):
 
     @property
     def has_room(self) -> bool:
-        return len(self.running) < self._room
+        return len(self.running) < QUEUED * self._room()
 
     def submit(self, item: Item) -> None:
-        self.running.append(self._remote.remote(self._shared, item))
+        self.running.append(self._remote.remote(self._common, item))
 
     def results(self, timeout: float | None = None) -> list[Result]:
         """The next one, or none if `timeout` seconds pass."""
         import ray
 
         done, self.running = ray.wait(self.running, timeout=timeout)
-        return list(ray.get(done))
+        return list(map(result_of, done))
 
+    def each(self, items: Iterable[Item]) -> Generator[Result, None, None]:
+        """In the order of their ending."""
+        with self:
+            for item in items:
+                while not self.has_room:
+                    yield from self.results()
+                self.submit(item)
+            while self.running:
+                yield from self.results()
 
-def run_tasks(
-    work: Callable[[Shared, Item], Result], shared: Shared, items: Iterable[Item], cores: int
-) -> Generator[Result, None, None]:
-    with TaskPool(work, shared, cores) as pool:
-        for item in items:
-            if not pool.has_room:
-                yield from pool.results()
-            pool.submit(item)
-        while pool.running:
-            yield from pool.results()
+    def in_order(self, items: Iterable[Item]) -> Generator[Result, None, None]:
+        with self:
+            for item in items:
+                while not self.has_room:
+                    yield result_of(self.running.pop(0))
+                self.submit(item)
+            while self.running:
+                yield result_of(self.running.pop(0))

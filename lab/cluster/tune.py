@@ -3,23 +3,33 @@
 import contextlib
 import io
 import json
-import time
-from collections.abc import Callable
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
-from lab.cluster.session import environment, ray_session
+from lab.cluster.capacity import Needs, live_nodes
+from lab.cluster.session import dashboard_url, environment
+from lab.cluster.storage import Storage, require_storage
+from lab.cluster.tasks import RETRIES
 from models.errors import InputError
 
-Metrics = dict[str, Any]
-# (what all jobs share, a job's settings, a function that reports progress) -> final metrics
-Work = Callable[[Any, dict[str, Any], Callable[[Metrics], None]], Metrics]
+CRASHED = f"its process died {RETRIES + 1} times; it may have run out of memory"
+COORDINATOR_BYTES = 1 << 30  # with Ray Train's controller beside it
+SETTINGS = {
+    # Tune would take Ctrl-C for itself, and return as if the sweep had ended.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # the searcher sets the limit
+}
 
 
 @dataclass(frozen=True)
 class Job:
-    name: str
+    key: str
+    name: str  # for people
     settings: dict[str, Any]
 
 
@@ -34,63 +44,83 @@ class Schedule(Protocol):
 
 
 def run_jobs(
-    work: Work,
+    work: Callable[[Any, Job], object],
     shared: Any,
     schedule: Schedule,
-    logs: Path,
-    cores: int,
-    gpus: float | None,
-    local_cores: int,
+    needs: Needs,
+    storage: Storage | None,
+    coordinates: bool,
 ) -> None:
-    """Each job gets `cores` and `gpus`; None means one GPU if the cluster has any."""
-    # Tune would otherwise take Ctrl-C for itself, and return as if the sweep had ended.
-    with (
-        ray_session(local_cores),
-        environment(
-            {
-                "TUNE_DISABLE_SIGINT_HANDLER": "1",
-                "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "3600",
-            }
-        ),
-    ):
-        import ray
-        from ray import tune
+    """As many at once as the cluster has room for. Use it inside a `ray_session`.
 
-        from lab.cluster.searcher import ScheduleSearcher
+    A job that `coordinates` stays on this node and sends all its work out. As it holds no core
+    while it waits for others, jobs cannot deadlock.
+    """
+    from ray import tune
 
-        available = ray.cluster_resources()
-        needs = {"CPU": cores, "GPU": min(available.get("GPU", 0), 1) if gpus is None else gpus}
-        slots = min(
-            int(available.get(name, 0) / amount) for name, amount in needs.items() if amount
-        )
-        if not slots:
-            have = f"{available.get('CPU', 0):g} cores and {available.get('GPU', 0):g} GPUs"
-            raise InputError(
-                f"A trial needs {cores} cores and {needs['GPU']:g} GPUs, but there are {have}."
-                " Lower `resources`."
-            )
+    from lab.cluster.searcher import ScheduleSearcher
 
-        def trial(config: dict[str, Any], shared: Any) -> Metrics:
-            return work(shared, json.loads(config["settings"]), tune.report)
+    class Trial(tune.Trainable):
+        def setup(self, config: dict[str, Any], shared: Any = None) -> None:
+            self.shared = shared
 
-        tuner = tune.Tuner(
-            tune.with_resources(
-                tune.with_parameters(trial, shared=shared), tune.PlacementGroupFactory([needs])
-            ),
+        def reset_config(self, new_config: dict[str, Any]) -> bool:
+            return True
+
+        def step(self) -> dict[str, Any]:
+            try:
+                require_storage(storage)
+            except InputError as error:
+                return {"done": True, "refusal": str(error)}
+            work(self.shared, Job(**json.loads(self.config["job"])))
+            return {"done": True}
+
+        def __repr__(self) -> str:
+            """What Ray's dashboard shows, and reads only once."""
+            return "coordinator" if coordinates else _field(self, "name")
+
+    with environment(SETTINGS), _silenced(), tempfile.TemporaryDirectory() as scratch:
+        resources = tune.PlacementGroupFactory([_beside_us() if coordinates else needs.bundle])
+        tune.Tuner(
+            tune.with_resources(tune.with_parameters(Trial, shared=shared), resources),
             tune_config=tune.TuneConfig(
-                search_alg=ScheduleSearcher(schedule),
+                search_alg=ScheduleSearcher(schedule, needs),
                 num_samples=-1,
-                max_concurrent_trials=slots,
-                reuse_actors=True,
-                trial_name_creator=lambda trial: trial.config["name"],
-                trial_dirname_creator=lambda trial: trial.config["name"],
+                reuse_actors=coordinates or not dashboard_url(),
+                trial_name_creator=lambda trial: _field(trial, "name"),
+                trial_dirname_creator=lambda trial: _field(trial, "key"),
             ),
             run_config=tune.RunConfig(
-                name=time.strftime("%Y%m%d-%H%M%S"),
-                storage_path=str(logs),
+                name="sweep",
+                storage_path=scratch,
                 verbose=0,
-                failure_config=tune.FailureConfig(max_failures=1),
+                failure_config=tune.FailureConfig(max_failures=RETRIES),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
-        )
-        with contextlib.redirect_stdout(io.StringIO()):  # Tune prints a banner even when silent
-            tuner.fit()
+        ).fit()
+
+
+def _field(trial: Any, name: str) -> str:
+    return str(json.loads(trial.config["job"])[name])
+
+
+def _beside_us() -> dict[str, float]:
+    import ray
+
+    own = ray.get_runtime_context().get_node_id()
+    (node,) = (node for node in live_nodes() if node["NodeID"] == own)
+    memory = min(COORDINATOR_BYTES, node["Resources"]["memory"])
+    return {"memory": memory, f"node:{node['NodeManagerAddress']}": 0.001}
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """Tune prints a banner even when silent, and a traceback for each trial that it retries."""
+    logger = logging.getLogger("ray.tune")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logger.setLevel(level)

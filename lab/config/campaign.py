@@ -111,6 +111,8 @@ class Campaign(Sweep):
             )
         if self.compose.selector != RANDOM:
             raise ValueError("compose.selector is for sweeps; a campaign has select.method")
+        if self.search.stop_early:
+            raise ValueError("search.stop_early is for sweeps of recipes; a campaign has `stop`")
         if self.train.target != "total":
             raise ValueError("a campaign labels single structures, so train.target must be total")
         return self

@@ -5,6 +5,7 @@ from typing import Any
 
 from lab.config.reading import anchored
 from lab.model_files.foundation import FOUNDATION_MODELS
+from lab.objects import is_url
 
 
 def anchor_oracle(given: Any, folder: Path) -> Any:
@@ -17,6 +18,8 @@ def anchor_oracle(given: Any, folder: Path) -> Any:
         anchor_oracle(given.get("oracle"), folder)
     if not isinstance(given, str) or given.startswith("{"):
         return given
+    if is_url(given):
+        return anchored(given, folder)
     source, _, attribute = given.rpartition(":")
     if not source:
         return (

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from lab.files import PathLike
+from lab.objects import fetch, located
 from models.errors import InputError
 from strategies.section import Section
 
@@ -53,11 +54,11 @@ def anchored(value: Any, folder: Path, names: Iterable[str] = ()) -> Any:
         return [anchored(item, folder, names) for item in value]
     if not isinstance(value, str) or value in names:
         return value
-    return os.path.normpath(folder / Path(value).expanduser())
+    return os.path.normpath(folder / located(value))
 
 
 def _locate(config: PathLike, shipped: Path) -> Path:
-    path = Path(config).expanduser()
+    path = fetch(located(config))
     by_name = shipped / f"{path.name.removesuffix('.yaml')}.yaml"
     if path.is_file():
         return path.absolute()

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from lab.config.cost import CostSettings
+from lab.config.resources import Resources
 from lab.data.labels import LabelKeys
 from lab.data.sources import ReadOptions
 from lab.data.splits import By
@@ -177,20 +178,6 @@ class TrainSettings(Section):
         return self
 
 
-class Resources(Section):
-    workers: Count = 1
-    cores: Count | None = None
-    gpus: Share | None = None
-
-    @model_validator(mode="after")
-    def _one_worker(self) -> Self:
-        if self.workers > 1:
-            raise ValueError(
-                "a run trains in one process, so workers must be 1; raise cores instead"
-            )
-        return self
-
-
 class Recipe(Section):
     data: DataSettings
     compose: ComposeSettings = ComposeSettings()
@@ -200,3 +187,8 @@ class Recipe(Section):
     seed: Whole = 0
     cost: CostSettings = CostSettings()
     resources: Resources = Resources()
+
+    def on_workers(self) -> Self:
+        """There, a run has the threads that Ray is told of."""
+        resources = self.resources.model_copy(update={"cores": self.resources.cores or 1})
+        return self.model_copy(update={"resources": resources})

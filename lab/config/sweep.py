@@ -74,6 +74,7 @@ class Search(Section):
     method: Literal["grid", "optuna"] | None = None  # None: a grid, unless an axis is a range
     trials: Count | None = None
     seed: Whole = 0
+    stop_early: bool = False
 
     @model_validator(mode="before")
     @classmethod

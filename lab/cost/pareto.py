@@ -22,6 +22,8 @@ def points(table: pl.DataFrame, settings: Sequence[str], x: str, y: str) -> pl.D
             )
     finished = table.filter(
         pl.col("status") == "ok",
+        # The seeds that were not stopped are the lucky ones.
+        ~(pl.col("status") == "stopped").any().over(settings),
         pl.col(x).cast(pl.Float64).is_finite(),
         pl.col(y).cast(pl.Float64).is_finite(),
     )

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -14,7 +14,7 @@ from lab.data.frame import Frame
 from lab.data.labels import LabelKeys
 from lab.data.sources import ReadOptions, find, read_frames
 from lab.data.store import Store, add_frames, shard_name
-from lab.files import PathLike, digest, file_digest
+from lab.files import PathLike, destination, digest, file_digest
 from models.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -73,6 +73,19 @@ class Library:
     def read(self, frame_id: int) -> Frame:
         return self.stores[shard_name(frame_id)].read(frame_id)
 
+    def excerpt(self, frame_ids: Iterable[int]) -> "Excerpt":
+        return Excerpt({own: self.stores[shard_name(own)].record(own) for own in frame_ids})
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some of a library's frames, which can be sent to a node that cannot see its files."""
+
+    records: dict[int, bytes]
+
+    def read(self, frame_id: int) -> Frame:
+        return Frame.decode(self.records[frame_id])
+
 
 @contextmanager
 def opened(
@@ -98,8 +111,7 @@ def import_data(
     Frames that the store already holds are not added again. On any error it stays as it was.
     """
     options = ReadOptions(LabelKeys(energy_key, forces_key, stress_key), fidelity)
-    added = add_frames(Path(to), read_frames(find(as_list(sources)), options))
-    log.info(
-        "Added %d frames to %s, which now holds %d.", added, to, len(Store(Path(to)).catalogue)
-    )
-    return Path(to)
+    store = destination(to)
+    added = add_frames(store, read_frames(find(as_list(sources)), options))
+    log.info("Added %d frames to %s, which now holds %d.", added, to, len(Store(store).catalogue))
+    return store

@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from lab.data.frame import Frame
-from lab.files import atomic
+from lab.files import atomic, remove
+from lab.objects import fetch, in_parallel
 
 
 class Journal:
@@ -20,7 +21,7 @@ class Journal:
     def keys(self) -> list[str]:
         """In the order of writing."""
         stamped = []
-        for file in self.folder.glob("[!.]*.msgpack"):
+        for file in fetch(self.folder).glob("[!.]*.msgpack"):
             with suppress(FileNotFoundError):  # just folded
                 stamped.append((file.stat().st_mtime_ns, file.stem))
         return [key for _, key in sorted(stamped)]
@@ -29,15 +30,19 @@ class Journal:
         with atomic(self._file(key)) as partial:
             partial.write_bytes(msgspec.msgpack.encode([frame.encode() for frame in frames]))
 
+    def find(self, key: str) -> list[Frame]:
+        """Whichever node committed them. Empty if none has."""
+        fetch(self._file(key))
+        return list(self.frames([key]))
+
     def frames(self, keys: Iterable[str]) -> Iterator[Frame]:
-        """None for a key that is absent."""
+        """Of what `keys` has listed. None for a key that is absent."""
         for key in keys:
             with suppress(FileNotFoundError):
                 yield from map(Frame.decode, msgspec.msgpack.decode(self._file(key).read_bytes()))
 
     def discard(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            self._file(key).unlink()
+        in_parallel(remove, map(self._file, keys))
 
     def _file(self, key: str) -> Path:
         return self.folder / f"{key}.msgpack"

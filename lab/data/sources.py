@@ -16,6 +16,7 @@ from lab.data.metadata import Metadata
 from lab.data.store import Store
 from lab.data.trajectories import IdFiller
 from lab.files import PathLike
+from lab.objects import fetch, located
 from models.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def find(sources: Iterable[PathLike], any_format: bool = False) -> list[Found]:
     """`any_format`: folders are also searched for files that cannot hold labels."""
     found: dict[Path, Found] = {}
     for source in sources:
-        path = Path(source).expanduser()
+        path = fetch(located(source))
         matches = (
             [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         )

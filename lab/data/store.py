@@ -20,7 +20,8 @@ import polars as pl
 from lab.data.catalogue import SCHEMA, describe
 from lab.data.frame import Frame
 from lab.data.journal import Journal
-from lab.files import atomic, read_record, sole_writer, write_record
+from lab.files import atomic, read_record, remove, sole_writer, write_record
+from lab.objects import fetch
 from models.errors import InputError
 
 MANIFEST = "lab-store.json"
@@ -51,12 +52,12 @@ class Store:
     def exists(path: Path) -> bool:
         return (path / MANIFEST).is_file()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.path,)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "shards": self.shards, "_open": {}}
 
     @cached_property
     def catalogue(self) -> pl.DataFrame:
-        files = [self.path / f"{name}.parquet" for name in self.shards]
+        files = [fetch(self.path / f"{name}.parquet", once=True) for name in self.shards]
         if not files:
             return pl.DataFrame(schema=SCHEMA)
         try:
@@ -80,14 +81,17 @@ class Store:
         return [f for f in journal.frames(keys) if describe(f, f.encode())["content"] not in known]
 
     def read(self, frame_id: int) -> Frame:
+        return Frame.decode(self.record(frame_id))
+
+    def record(self, frame_id: int) -> bytes:
         name = shard_name(frame_id)
         if name not in self._open:
             self._open[name] = self._open_shard(name)
         with self._open[name].begin() as transaction:
-            return Frame.decode(transaction.get(_key(frame_id & ((1 << ROW_BITS) - 1))))
+            return bytes(transaction.get(_key(frame_id & ((1 << ROW_BITS) - 1))))
 
     def _open_shard(self, name: str) -> Any:
-        file = self.path / f"{name}.lmdb"
+        file = fetch(self.path / f"{name}.lmdb", once=True)
         status = file.stat() if file.exists() else None
         if status is None or status.st_size != self.shards[name]["bytes"]:  # or LMDB dies of SIGBUS
             raise InputError(f"{file} is missing or cut off. Copy the store again, or import anew.")
@@ -138,7 +142,7 @@ def _append(path: Path, frames: Iterable[Frame]) -> int:
         listed = Store(path).shards if Store.exists(path) else {}
         for file in (*path.glob(f"{'?' * 10}.lmdb"), *path.glob(f"{'?' * 10}.parquet")):
             if file.stem not in listed:
-                file.unlink()
+                remove(file)
     return sum(shard["frames"] for shard in added)
 
 

@@ -1,7 +1,7 @@
 """Structures as a model sees them: the atomic environments behind uncertainty and selection."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,17 +9,33 @@ import torch
 from ase.symbols import symbols2numbers
 from torch import Tensor
 
-from lab.data.dataset import Library
+from lab.data.dataset import Excerpt, Library
 from lab.data.frame import Array
 from models.batch import Batch, Graph, in_chunks
 from models.condition import Condition
 from models.errors import at
 from models.learned import LearnedPotential
-from models.posterior import Posterior, Sketch, observations
+from models.posterior import Sketch
 from strategies.composition import frame_priority
 
 SAMPLE_ATOMS = 10_000  # that a sketch is fitted to
 WIDTH = 512
+PART_ATOMS = 20_000  # in one task
+
+# (work, what all share, items) -> each work(shared, item, device), in order; here or on a cluster
+Spread = Callable[[Callable[[Any, Any, torch.device], Any], Any, Iterable[Any]], Iterator[Any]]
+
+
+class Part(NamedTuple):
+    excerpt: Excerpt
+    frames: pl.DataFrame
+
+
+def parts_of(library: Library, frames: pl.DataFrame) -> Iterator[Part]:
+    for _, own in frames.group_by(
+        pl.col("n_atoms").cast(pl.Int64).cum_sum().alias("part") // PART_ATOMS, maintain_order=True
+    ):
+        yield Part(library.excerpt(own["frame_id"]), own)
 
 
 class Sites(NamedTuple):
@@ -31,7 +47,11 @@ class Sites(NamedTuple):
 
 
 def _graph(
-    model: LearnedPotential, library: Library, frame_id: int, charge: int, spin: int | None
+    model: LearnedPotential,
+    library: Library | Excerpt,
+    frame_id: int,
+    charge: int,
+    spin: int | None,
 ) -> tuple[Graph, Array]:
     """Also which atoms are free. Whatever label it has, it is seen at the model's own fidelity."""
     frame = library.read(frame_id)
@@ -46,7 +66,10 @@ def _graph(
 
 
 def sites_of(
-    models: Sequence[LearnedPotential], library: Library, frames: pl.DataFrame, forces: bool = False
+    models: Sequence[LearnedPotential],
+    library: Library | Excerpt,
+    frames: pl.DataFrame,
+    forces: bool = False,
 ) -> Iterator[Sites]:
     """In the frames' order. The features are those of the first model."""
     model = models[0]
@@ -81,23 +104,17 @@ def sample_of(frames: pl.DataFrame, atoms: int) -> pl.DataFrame:
 
 def fit_sketch(
     model: LearnedPotential, library: Library, frames: pl.DataFrame, width: int = WIDTH
-) -> Sketch:
+) -> tuple[Sketch, Tensor]:
+    """Also the mean of its rows. Both are on the CPU."""
     sample = list(sites_of([model], library, sample_of(frames, SAMPLE_ATOMS)))
     features = torch.cat([sites.features[sites.numbers > 0] for sites in sample])
-    return Sketch.fit(features, torch.cat([s.numbers[s.numbers > 0] for s in sample]), width)
+    numbers = torch.cat([sites.numbers[sites.numbers > 0] for sites in sample])
+    sketch = Sketch.fit(features, numbers, width)
+    return sketch.to("cpu"), sketch.rows(sketch.codes(features, numbers), numbers).mean(0).cpu()
 
 
 def rows_of(sketch: Sketch, sites: Sites) -> Tensor:
     return sketch.rows(sketch.codes(sites.features, sites.numbers), sites.numbers)
-
-
-def posterior_of(
-    model: LearnedPotential, library: Library, labelled: pl.DataFrame, sketch: Sketch
-) -> Posterior:
-    posterior = Posterior(sketch.width, model.device)
-    for sites in sites_of([model], library, labelled):
-        posterior.observe(observations(rows_of(sketch, sites)).flatten(0, 1))
-    return posterior
 
 
 def known_to(model: LearnedPotential, frames: pl.DataFrame) -> pl.DataFrame:

@@ -1,13 +1,24 @@
 """One pass over candidates, which keeps of each only what a selector needs: about 3 kB."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import polars as pl
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lab.data.dataset import Library
-from lab.evaluation.environments import WIDTH, Sites, fit_sketch, rows_of, sites_of
+from lab.evaluation.environments import (
+    WIDTH,
+    Part,
+    Sites,
+    Spread,
+    fit_sketch,
+    parts_of,
+    rows_of,
+    sites_of,
+)
 from models.learned import LearnedPotential
 from models.posterior import Posterior, Sketch, observations
 from strategies.selection.pool import Pool
@@ -16,6 +27,20 @@ MOST_SITES = 32  # of a candidate
 EMBEDDING = 128
 LARGE_POOL = 20_000  # beyond which a sketch of half the width takes a quarter of the time
 MINOR_SHARE = 0.02  # of the pool; formulas far above it weigh alike, those below by their share
+WEIGHT = "weight_in_target"
+
+
+class _Lens(NamedTuple):
+    models: Sequence[LearnedPotential]
+    sketch: Sketch
+    usual: Tensor  # [width] the mean row
+    sites: int = 0  # that are kept of each structure
+    forces: bool = False
+
+    def look(self, part: Part, device: torch.device) -> Iterator[tuple[Sites, Tensor]]:
+        models, sketch = [model.to(device) for model in self.models], self.sketch.to(device)
+        for sites in sites_of(models, *part, self.forces):
+            yield sites, rows_of(sketch, sites)
 
 
 def pool_of(
@@ -26,70 +51,94 @@ def pool_of(
     target: pl.DataFrame | None,
     costs: pl.Series,
     forces: bool,
+    spread: Spread,
 ) -> Pool:
     """Without a `target`, the candidates themselves are it."""
     width = WIDTH // 2 if len(candidates) > LARGE_POOL else WIDTH
-    sketch = fit_sketch(models[0], library, pl.concat([candidates, labelled]), width)
+    sketch, usual = fit_sketch(models[0], library, pl.concat([candidates, labelled]), width)
     size = len(candidates), min(MOST_SITES, candidates["n_atoms"].to_numpy().max())
+    lens = _Lens(models, sketch, usual, size[1], forces)
     codes = torch.zeros(*size, sketch.axes.shape[1], dtype=torch.float16)
     numbers = torch.zeros(size, dtype=torch.uint8)
     embeddings, scores = torch.zeros(len(candidates), EMBEDDING), torch.zeros(len(candidates))
-    moments, start = _Moments(sketch, _balanced(candidates)), 0
-    for sites in sites_of(models, library, candidates, forces):
-        rows, own = rows_of(sketch, sites), slice(start, start := start + len(sites.numbers))
-        moments.add(rows)
-        embeddings[own] = _embedded(rows, sites)
-        if sites.forces is not None:
-            scores[own] = _score(sites.forces)
-        # A large slab's few adsorbate atoms must be among those that stand for it.
-        density = (rows @ moments.first).masked_fill(sites.numbers == 0, torch.inf)
-        kept = density.argsort(dim=1, stable=True)[:, :MOST_SITES]
-        coded = sketch.codes(sites.features, sites.numbers).nan_to_num().clamp(-1e4, 1e4)
-        codes[own, : kept.shape[1]] = coded.take_along_dim(kept[..., None], 1)
-        numbers[own, : kept.shape[1]] = sites.numbers.gather(1, kept)
+    # How often a system was sampled says little of how much it matters.
+    weights = 1 / (pl.len().over("formula") + MINOR_SHARE * pl.len())
+    weighted, start = candidates.with_columns(weights.alias(WEIGHT)), 0
+    moment = torch.zeros(width, width)
+    for *columns, own in spread(_features, lens, parts_of(library, weighted)):
+        for whole, column in zip((codes, numbers, embeddings, scores), columns, strict=True):
+            whole[start : start + len(column)] = column
+        moment, start = moment + own, start + len(column)
 
     if target is not None:
-        moments = _Moments(sketch, torch.ones(len(target)))
-        for sites in sites_of(models, library, target):
-            moments.add(rows_of(sketch, sites))
-    posterior, known = Posterior(width), [embeddings[:0]]
-    for sites in sites_of(models, library, labelled):
-        rows = rows_of(sketch, sites)
-        posterior.observe(observations(rows).flatten(0, 1).cpu())
-        known.append(_embedded(rows, sites).cpu())
+        parts = parts_of(library, target.with_columns(pl.lit(1.0).alias(WEIGHT)))
+        each = spread(_features, _Lens(models[:1], sketch, usual), parts)
+        moment = sum((own[-1] for own in each), torch.zeros(width, width))
+    posterior, known = posterior_of(models[0], library, labelled, sketch, spread)
     used = int(numbers.count_nonzero(1).max())
     return Pool(
-        Sketch(*(part.cpu() for part in sketch)),
+        sketch,
         codes[:, :used],
         numbers[:, :used],
         embeddings,
         scores,
         torch.tensor(costs.to_numpy()).float().clamp(min=1e-30),
-        torch.cat(known),
+        known,
         posterior,
-        (moments.second / moments.second.trace().clamp(min=1e-30)).cpu(),
+        moment / moment.trace().clamp(min=1e-30),
     )
 
 
-class _Moments:
-    """Sums over the rows of structures that come in order, each with its weight."""
+def posterior_of(
+    model: LearnedPotential,
+    library: Library,
+    labelled: pl.DataFrame,
+    sketch: Sketch,
+    spread: Spread,
+) -> tuple[Posterior, Tensor]:
+    """Also the labelled frames' embeddings."""
+    precision, known = torch.eye(sketch.width, dtype=torch.float64), [torch.empty(0, EMBEDDING)]
+    lens = _Lens([model], sketch, torch.empty(0))
+    for own, embeddings in spread(_evidence, lens, parts_of(library, labelled)):
+        precision += own
+        known.append(embeddings)
+    return Posterior(torch.linalg.inv(precision)), torch.cat(known)
 
-    def __init__(self, sketch: Sketch, weights: Tensor) -> None:
-        self.waiting = weights.to(sketch.phases).sqrt()
-        self.first = sketch.phases.new_zeros(sketch.width)
-        self.second = sketch.phases.new_zeros(sketch.width, sketch.width)
 
-    def add(self, rows: Tensor) -> None:
-        weights, self.waiting = self.waiting[: len(rows)], self.waiting[len(rows) :]
+def _features(lens: _Lens, part: Part, device: torch.device) -> list[Tensor]:
+    """The part's share of a `Pool`: codes, numbers, embeddings, scores, and its second moment."""
+    sketch, usual, chunks = lens.sketch.to(device), lens.usual.to(device), []
+    waiting = torch.tensor(part.frames[WEIGHT].to_numpy()).to(usual).sqrt()
+    moment = usual.new_zeros(sketch.width, sketch.width)
+    for sites, rows in lens.look(part, device):
+        weights, waiting = waiting[: len(rows)], waiting[len(rows) :]
         weighted = (rows * weights[:, None, None]).flatten(0, 1)
-        self.first += rows.sum((0, 1))
-        self.second.addmm_(weighted.T, weighted)
+        moment.addmm_(weighted.T, weighted)
+        # A large slab's few adsorbate atoms must be among those that stand for it.
+        density = (rows @ usual).masked_fill(sites.numbers == 0, torch.inf)
+        kept = density.argsort(dim=1, stable=True)[:, : lens.sites]
+        coded = sketch.codes(sites.features, sites.numbers).nan_to_num().clamp(-1e4, 1e4)
+        padding = 0, lens.sites - kept.shape[1]
+        chunks.append(
+            (
+                pad(coded.take_along_dim(kept[..., None], 1), (0, 0, *padding)).half(),
+                pad(sites.numbers.gather(1, kept), padding).byte(),
+                _embedded(rows, sites),
+                rows.new_zeros(len(rows)) if sites.forces is None else _score(sites.forces),
+            )
+        )
+    return [*(torch.cat(column).cpu() for column in zip(*chunks, strict=True)), moment.cpu()]
 
 
-def _balanced(frames: pl.DataFrame) -> Tensor:
-    """How often a system was sampled says little of how much it matters."""
-    weights = frames.select(1 / (pl.len().over("formula") + MINOR_SHARE * pl.len()))
-    return torch.tensor(weights.to_series().to_numpy())
+def _evidence(lens: _Lens, part: Part, device: torch.device) -> tuple[Tensor, Tensor]:
+    """What labels of these frames add to the posterior's precision, and their embeddings."""
+    width, embeddings = lens.sketch.width, []
+    precision = torch.zeros(width, width, dtype=torch.float64, device=device)
+    for sites, rows in lens.look(part, device):
+        observed = observations(rows).flatten(0, 1).double()
+        precision.addmm_(observed.T, observed)
+        embeddings.append(_embedded(rows, sites))
+    return precision.cpu(), torch.cat(embeddings).cpu()
 
 
 def _embedded(rows: Tensor, sites: Sites) -> Tensor:

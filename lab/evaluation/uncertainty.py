@@ -16,13 +16,14 @@ from lab.data.geometry import check_geometry
 from lab.data.sources import ReadOptions
 from lab.evaluation.environments import (
     SAMPLE_ATOMS,
+    Spread,
     fit_sketch,
     known_to,
-    posterior_of,
     rows_of,
     sample_of,
     sites_of,
 )
+from lab.evaluation.pools import posterior_of
 from lab.model_files.loading import Model, load_model
 from lab.training.examples import Examples, batched
 from lab.training.hardware import best_device
@@ -45,13 +46,16 @@ class Uncertainty(NamedTuple):
 class _Variances:
     """The posterior's, before calibration."""
 
-    def __init__(self, model: LearnedPotential, library: Library, labelled: pl.DataFrame) -> None:
+    def __init__(
+        self, model: LearnedPotential, library: Library, labelled: pl.DataFrame, spread: Spread
+    ) -> None:
         labelled = known_to(model, labelled)
         if labelled.is_empty():
             raise InputError("The model knows none of the labelled frames. Give its training data.")
         self.model, self.library, self.labelled = model, library, labelled
-        self.sketch = fit_sketch(model, library, labelled)
-        self.posterior = posterior_of(model, library, labelled, self.sketch)
+        sketch, _ = fit_sketch(model, library, labelled)
+        self.posterior, _ = posterior_of(model, library, labelled, sketch, spread)
+        self.sketch = sketch.to(model.device)
 
     def terms(self, frames: pl.DataFrame) -> tuple[Array, Array]:
         """[structures, 3] for energies and [atoms, 3] for forces, NaN on fixed atoms.
@@ -73,9 +77,9 @@ class _Variances:
 
 
 def bias_for(
-    model: LearnedPotential, library: Library, labelled: pl.DataFrame, depth: float
+    model: LearnedPotential, library: Library, labelled: pl.DataFrame, depth: float, spread: Spread
 ) -> UncertaintyBias:
-    variances = _Variances(model, library, labelled)
+    variances = _Variances(model, library, labelled, spread)
     usual = np.nanquantile(
         variances.terms(sample_of(variances.labelled, SAMPLE_ATOMS))[1][:, 0], 0.9
     )
@@ -88,7 +92,12 @@ def uncertainty(
     """`labelled` is what the model trained on; `held_out`, labelled frames that it did not."""
     potential = load_model(model).to(best_device())
     with opened(labelled) as (library, known):
-        variances = _Variances(potential, library, known.filter(IS_LABELLED))
+        variances = _Variances(
+            potential,
+            library,
+            known.filter(IS_LABELLED),
+            lambda work, shared, items: (work(shared, item, potential.device) for item in items),
+        )
         held = library.open(as_list(held_out), ReadOptions()).join(known, "geometry", "anti")
         held = held.with_columns(pl.col("fidelity").replace(UNNAMED_FIDELITY, None))
         if len(held := held.filter(IS_LABELLED)) < LEAST_FRAMES:

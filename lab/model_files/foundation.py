@@ -1,12 +1,12 @@
 """mace-torch's published foundation models, by name."""
 
 import logging
-import os
 import shutil
 import urllib.request
 from pathlib import Path
 
 from lab.files import atomic
+from lab.objects import cache_home
 from models.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,13 @@ FOUNDATION_MODELS = {
 }
 
 
-def fetch(name: str) -> Path:
+def downloaded(name: str) -> Path:
     """The model's file, downloaded once into mace-torch's cache under the name that it uses."""
     url = FOUNDATION_MODELS[name]
     file = url.rpartition("/")[2]
     if not url.startswith(_OFF):
         file = "".join(letter for letter in file if letter.isalnum() or letter == "_")
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mace", file)
+    path = cache_home() / "mace" / file
     if not path.exists():
         log.info("Downloading %s from %s. Its authors' licence applies.", name, url)
         try:

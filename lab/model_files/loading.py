@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from lab.files import PathLike, digest, file_digest
-from lab.model_files.foundation import FOUNDATION_MODELS, fetch
+from lab.model_files.foundation import FOUNDATION_MODELS, downloaded
 from lab.model_files.mace_import import read_mace_torch
 from lab.model_files.native import DESCRIPTION, WEIGHTS, read_model
+from lab.objects import fetch, located
 from models.errors import InputError
 from models.learned import LearnedPotential
 
@@ -21,13 +22,15 @@ def find_model(path: Path) -> Path | None:
 
 
 def locate_model(model: PathLike) -> Path:
-    path = Path(model).expanduser()
+    path = located(model)
+    if not fetch(path / "model").is_dir():  # of a run, no more than that is needed
+        fetch(path)
     if found := find_model(path):
         return found
     if path.is_file():
         return path
     if str(model) in FOUNDATION_MODELS:
-        return fetch(str(model))
+        return downloaded(str(model))
     if (path / "trials").is_dir():
         raise InputError(
             f"{model} has no single model. Give one of the `path` column of its results."

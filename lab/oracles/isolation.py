@@ -48,6 +48,10 @@ class Setting(NamedTuple):
         paths = (os.path.abspath(path) for path in (".", *sys.path))  # noqa: PTH100
         return cls(pickle.dumps(fresh), str(Path.cwd()), tuple(paths), uuid.uuid4().hex)
 
+    def folder_here(self) -> str:
+        """Another node may lack the user's folder. Ray then starts in its copy of a job's."""
+        return self.folder if Path(self.folder).is_dir() else str(Path.cwd())
+
 
 class OracleProcess:
     def __init__(self, oracle: Oracle, setting: Setting) -> None:
@@ -126,7 +130,8 @@ def _serve(pipe: Connection) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     os.set_inheritable(pipe.fileno(), False)
     setting: Setting = pipe.recv()
-    sys.path.extend(setting.import_path)  # last, so that a user's `models` does not replace ours
+    # Last, so that a user's `models` does not replace ours.
+    sys.path.extend([*setting.import_path, home := setting.folder_here()])
     oracle: Oracle = pickle.loads(setting.oracle)
     calculation: Calculation | None = None
     while True:
@@ -138,7 +143,7 @@ def _serve(pipe: Connection) -> None:
         try:
             if calculation is None or not continues:
                 calculation = None  # frees its memory first
-                os.chdir(setting.folder)
+                os.chdir(home)
                 calculation = oracle.start(atoms)
             os.chdir(folder)
             began = _clock(oracle)

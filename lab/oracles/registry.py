@@ -1,12 +1,12 @@
 """From what the user wrote to an oracle. A new one is an `Oracle`, and one entry below."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from lab.config.oracle_paths import anchor_oracle
 from lab.config.reading import SHIPPED, Config, Override, gather, parse_yaml, validate
 from lab.model_files.foundation import FOUNDATION_MODELS
+from lab.objects import is_mirrored, located
 from lab.oracles.calculators import ByImportPath, Emt, Xtb
 from lab.oracles.gpaw_oracle import Gpaw
 from lab.oracles.oracle import Oracle
@@ -55,7 +55,7 @@ def _spelled_out(given: Any) -> Config:
         return {"name": text}
     if text.endswith((".yaml", ".yml")) or (SHIPPED_ORACLES / f"{text}.yaml").is_file():
         return text
-    if text in FOUNDATION_MODELS or Path(text).expanduser().exists():
+    if text in FOUNDATION_MODELS or is_mirrored(located(text)) or located(text).exists():
         return {"name": "teacher", "model": text}
     if ":" in text or ("." in text and all(part.isidentifier() for part in text.split("."))):
         return {"name": text if ":" in text else ":".join(text.rsplit(".", 1))}

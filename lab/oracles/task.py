@@ -14,12 +14,14 @@ from ase import Atoms
 from lab.data.frame import Frame
 from lab.data.journal import Journal
 from lab.files import atomic, digest, remove
+from lab.objects import fetch, is_mirrored, publish
 from lab.oracles.filters import Baselines
 from lab.oracles.isolation import OUTPUT, OracleProcess, Setting
 from lab.oracles.keys import structure_key
 from lab.oracles.oracle import CRASHED, ERROR, Label, Oracle
 from lab.oracles.program import ENDED, TAKEN, Program
 from lab.oracles.steps import Start, first_missing, steps
+from models.errors import InputError
 
 CALCULATIONS = "calculations"  # the folder of a store that holds inputs and raw output
 
@@ -37,6 +39,11 @@ class Job:
     @classmethod
     def of(cls, oracle: Oracle, store: Path) -> "Job":
         queue = isinstance(oracle, Program) and oracle.words() is None
+        if queue and is_mirrored(store):
+            raise InputError(
+                f"Your queue cannot run {oracle.name} in an object store's folders. Give a path, or"
+                " give the oracle a `command`."
+            )
         method = digest(oracle.method())
         return cls(Setting.here(oracle), store, method, oracle.fidelity_name(), queue)
 
@@ -71,9 +78,9 @@ def run_task(job: Job, task: Task) -> list[Receipt]:
     def labelled(wanted: Frame) -> Frame | None:
         key = wanted.info["label_key"]
         # The journal has it if this task ran before, on a worker that was lost.
-        if found := known.get(key) or next(journal.frames([key]), None):
+        if found := known.get(key) or next(iter(journal.find(key)), None):
             return found
-        folder = job.store / CALCULATIONS / key
+        folder = fetch(job.store / CALCULATIONS / key)
         atoms = wanted.to_atoms()
         atoms.calc = None
         labels = _from_earlier_run(oracle, atoms, folder)
@@ -86,6 +93,7 @@ def run_task(job: Job, task: Task) -> list[Receipt]:
         journal.commit(key, frames)
         if isinstance(oracle, Program):
             (folder / TAKEN).touch()
+        publish(folder, folder)
         receipts.extend(
             Receipt(
                 f.info.get("rejected_for"),
@@ -150,7 +158,9 @@ def _set_aside(folder: Path) -> None:
     """Raw output is never overwritten."""
     if folder.exists():
         names = (folder.with_name(f"{folder.name}.{n}") for n in itertools.count(1))
-        folder.rename(next(name for name in names if not name.exists()))
+        aside = folder.rename(next(name for name in names if not fetch(name).exists()))
+        publish(aside, aside)
+        remove(folder)
 
 
 def _frames(

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 from jinja2 import Environment, FileSystemLoader
 
-from lab.files import PathLike, atomic
+from lab.files import PathLike, atomic, destination
 from lab.reporting import text
 from lab.reporting.figures import front_figure
 from lab.reporting.results import Results
@@ -120,7 +120,7 @@ def report(*folders: PathLike, to: PathLike | None = None) -> Path:
             table=pl.concat(tables, how="diagonal_relaxed").select("study", pl.exclude("study")),
             study=study,
         )
-    path = Path(to) if to else first.folder / PAGE
+    path = destination(to) if to else first.folder / PAGE
     with atomic(path) as partial:
         partial.write_text(render(first), encoding="utf-8")
     return path

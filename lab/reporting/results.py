@@ -9,6 +9,7 @@ import polars as pl
 
 from lab.cost.pareto import points
 from lab.files import FORMAT, PathLike, atomic, read_record
+from lab.objects import fetch, located, shown
 from models.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,15 +41,17 @@ class Results:
     @classmethod
     def open(cls, folder: PathLike) -> Self:
         """Works on a sweep that is still running, too."""
-        path = Path(folder).absolute()
-        if not (path / TABLE).is_file() or not (path / STUDY).is_file():
+        path = located(folder).absolute()
+        if not fetch(path / TABLE).is_file() or not fetch(path / STUDY).is_file():
             raise InputError(
                 f"{folder} holds no results. Give the --out folder of a run that has finished a"
                 " trial."
             )
         study, table = read_record(path / STUDY), pl.read_parquet(path / TABLE, glob=False)
         # The folder may have moved since it was written.
-        return cls(path, table.with_columns(path=f"{path / TRIALS}/" + pl.col("trial")), study)
+        return cls(
+            path, table.with_columns(path=f"{shown(path / TRIALS)}/" + pl.col("trial")), study
+        )
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -84,7 +87,7 @@ class Results:
     def __repr__(self) -> str:
         from lab.reporting.text import describe
 
-        return describe(self)
+        return shown(describe(self))
 
     def _repr_html_(self) -> str:
         from lab.reporting.page import notebook_view

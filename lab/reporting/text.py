@@ -131,6 +131,8 @@ def cautions(results: Results) -> list[str]:
     table, notes = results.table, []
     if failed := (table["status"] == "failed").sum():
         notes.append(f"{failed} of {len(table)} trials failed; the `error` column says why.")
+    if stopped := (table["status"] == "stopped").sum():
+        notes.append(f"{stopped} trials were stopped early, so their recipes are not on the front.")
     if len(table) < results.study["trials"]:
         notes.append(f"Only {len(table)} of {results.study['trials']} trials have ended.")
     if "late_gain" not in table.columns:

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from lab.cluster.site import HERE, Site
 from lab.data.dataset import Library
 
 
@@ -12,5 +13,5 @@ from lab.data.dataset import Library
 class Driver:
     potential: str | dict[str, Any] | None  # as an oracle is given
     at_once: int = 64
-    cores: int | None = None
+    site: Site = HERE
     labelled: tuple[Library, pl.DataFrame] | None = None  # what a model has seen, for a bias

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,15 @@ from lab.files import atomic
 from lab.model_files.loading import load_model
 from lab.model_files.native import save_model
 from lab.studies.correction import differences, with_corrected_replay
-from lab.training.batching import plan_batches
 from lab.training.examples import Examples
-from lab.training.hardware import best_device
-from lab.training.loop import VALIDATIONS, Progress, Training
+from lab.training.hardware import best_device, gpu_share
+from lab.training.loop import VALIDATIONS, Progress, Report, Training
 from lab.training.offsets import trim_references
 from lab.training.optimizer import Optimizer
 from lab.training.start import starting_model
+from lab.training.team import Team
 from lab.training.training_data import TrainingData
+from lab.training.workload import Workload
 from models.learned import LearnedPotential
 from strategies.composition import frame_priority
 from strategies.formulas import elements_of
@@ -31,8 +32,6 @@ CHECKPOINT = "checkpoint.safetensors"
 VALIDATION_FRAMES = 64, 5000  # fewest and most for the checks during training
 ID_COLUMNS = "frame_id", "sid", "fid", "slab_id", "fidelity"
 
-Report = Callable[[Progress], None]
-
 
 def run_experiment(
     recipe: Recipe,
@@ -40,13 +39,14 @@ def run_experiment(
     sets: Mapping[str, pl.DataFrame],
     base: LearnedPotential | None,
     folder: Path,
+    team: Team,
     report: Report,
 ) -> dict[str, Any]:
-    """Returns what was measured, and the learning curve."""
+    """Returns its status, what was measured, and the learning curve."""
     started = time.perf_counter()
     earlier: dict[str, Any] = {}
     if recipe.train.correction_steps and len(data.replay):
-        data, earlier = _correct_replay(recipe, data, folder / "correction")
+        data, earlier = _correct_replay(recipe, data, folder / "correction", team)
     model = starting_model(recipe, data, base, best_device(recipe.resources.gpus))
     scores = {
         name: baseline_errors(frames, recipe, data, model, base) for name, frames in sets.items()
@@ -54,10 +54,12 @@ def run_experiment(
 
     species = model.species[sorted(elements_of(data.frames["formula"]))]
     optimizer = Optimizer(model, recipe.train, species, pretrained=base is not None)
-    validation = sets.get("val", data.new)  # a helper model has no sets
-    progress = _train(
-        Training(model, optimizer, folder / CHECKPOINT), data, validation, recipe.seed, report
+    checked = _validation_sample(sets.get("val", data.new), recipe.train)  # a helper has no sets
+    examples, validation = (
+        Examples(data.library, f, model.blueprint) for f in (data.frames, checked)
     )
+    workload = Workload(model, examples, len(data.new), validation, recipe.train, recipe.seed)
+    progress = Training(workload, optimizer, folder / CHECKPOINT).run(team, report)
 
     if recipe.train.steps and recipe.train.references != "isolated":
         trim_references(model, data)
@@ -74,10 +76,8 @@ def run_experiment(
     with atomic(folder / "frames.parquet") as partial:
         ids.write_parquet(partial)
 
-    gpus = recipe.resources.gpus or 1 if model.device.type == "cuda" else 0
     measured = {
-        "train_core_hours": progress.cpu_seconds / 3600,
-        "train_gpu_hours": gpus * progress.wall_seconds / 3600,
+        **training_hours(progress, recipe),
         **{f"{name}_{key}": value for name in scores for key, value in scores[name].items()},
         "n_new_frames_seen": progress.new_frames_seen,
         "n_replay_frames_seen": progress.replay_frames_seen,
@@ -88,11 +88,19 @@ def run_experiment(
     }
     for part in ("train_core_hours", "train_gpu_hours"):
         measured[part] += earlier.get(part, 0.0)
-    return {"measured": measured, "history": progress.history}
+    status = "ok" if progress.step == recipe.train.steps else "stopped"
+    return {"status": status, "measured": measured, "history": progress.history}
+
+
+def training_hours(progress: Progress, recipe: Recipe) -> dict[str, float]:
+    return {
+        "train_core_hours": progress.cpu_seconds / 3600,
+        "train_gpu_hours": gpu_share(recipe.resources.gpus) * progress.rank_seconds / 3600,
+    }
 
 
 def _correct_replay(
-    recipe: Recipe, data: TrainingData, folder: Path
+    recipe: Recipe, data: TrainingData, folder: Path, team: Team
 ) -> tuple[TrainingData, dict[str, Any]]:
     """Also what was measured of the model of the difference."""
     new_model = recipe.model.model_copy(update={"conditioning": "auto"})
@@ -101,20 +109,9 @@ def _correct_replay(
     )
     own = recipe.model_copy(update={"model": new_model, "train": settings})
     outcome = run_experiment(
-        own, differences(data, folder), {}, None, folder, lambda progress: None
+        own, differences(data, folder), {}, None, folder, team, lambda progress: None
     )
     return with_corrected_replay(data, load_model(folder), folder), outcome["measured"]
-
-
-def _train(
-    training: Training, data: TrainingData, validation: pl.DataFrame, seed: int, report: Report
-) -> Progress:
-    settings, blueprint = training.settings, training.model.blueprint
-    sizes = data.new["n_atoms"].to_numpy(), data.replay["n_atoms"].to_numpy()
-    batches = plan_batches(*sizes, settings.batch_size, settings.replay_fraction, seed)
-    checked = list(Examples(data.library, _validation_sample(validation, settings), blueprint))
-    examples = Examples(data.library, data.frames, blueprint)
-    return training.run(examples, len(data.new), batches, checked, report)
 
 
 def _final_errors(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lab import files
 from lab.data.dataset import Data, as_list
 from lab.data.sources import ReadOptions, find, read_frames
 from lab.data.writers import write_frames
@@ -29,7 +30,7 @@ def export(
     A model is written for one condition: the one named, or else its default. Frames whose label was
     rejected are left out, unless `rejected`.
     """
-    path = Path(destination)
+    path = files.destination(destination)
     asked = Condition(fidelity, is_spin_off, charge, spin)
     if path.is_dir():
         raise InputError(f"{destination} is a folder. Give a file's name.")

@@ -3,19 +3,23 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
+from lab.cluster.capacity import settled
 from lab.cluster.session import ray_session
-from lab.cluster.tasks import run_tasks
+from lab.cluster.storage import Storage, paths_in, shared_storage
+from lab.cluster.tasks import TaskPool
 from lab.config.reading import Config, Override
 from lab.data.dataset import Data
 from lab.data.frame import Frame
 from lab.data.store import MANIFEST, Store, fold_journal, writing
 from lab.data.unlabelled import read_unlabelled
-from lab.files import PathLike, atomic
+from lab.files import PathLike, atomic, destination, remove
 from lab.oracles.baselines import is_reference
 from lab.oracles.ledger import Ledger, claim_fidelity
 from lab.oracles.oracle import CRASHED, ERROR, Oracle
@@ -26,6 +30,7 @@ from lab.oracles.task import CALCULATIONS, Job, Receipt, Task, run_task
 from models.errors import InputError, at
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 AWAITING = "awaiting.txt"
 HOPELESS = 5  # errors with not one label
 PROGRESS_SECONDS = 10.0
@@ -78,14 +83,14 @@ def label(sources: Data, *overrides: Override, oracle: Config, to: PathLike) -> 
     for index, frame in enumerate(frames):
         with at(f"structure {index} ({frame.info['sid']})"):
             settings.check(frame.to_atoms())
-    store = Path(to).expanduser()
+    store = destination(to)
     with writing(store):
         is_new = not Store.exists(store)
         try:
             _report(label_frames(frames, settings, store.resolve()), settings, store)
         finally:
             if not fold_journal(store).shards and is_new and not (store / CALCULATIONS).exists():
-                (store / MANIFEST).unlink()  # nothing was started, so nothing is left
+                remove(store / MANIFEST)  # nothing was started, so nothing is left
     return store
 
 
@@ -96,6 +101,13 @@ def label_frames(frames: Sequence[Frame], oracle: Oracle, store: Path) -> Tally:
     starts = distinct_starts(frames, oracle)
     tally.repeated = len(frames) - sum(not start.walk for start in starts)
     with ExitStack() as stack:
+
+        @cache
+        def pool() -> TaskPool[Task, list[Receipt]]:
+            stack.enter_context(ray_session())
+            storage = stack.enter_context(shared_storage(store, paths_in(oracle.model_dump())))
+            return labelling_pool(run_task, job, oracle, storage)
+
         for references in (True, False):
             waiting = [start for start in starts if is_reference(start.frame) == references]
             while waiting:
@@ -104,9 +116,7 @@ def label_frames(frames: Sequence[Frame], oracle: Oracle, store: Path) -> Tally:
                 tally.has_worked |= ledger.has_worked
                 tally.complete += work.complete
                 tally.failed_earlier += work.failed
-                if work.tasks and not job.queue:
-                    stack.enter_context(ray_session())
-                _run(work.tasks, job, oracle, tally, may_give_up=not (references or job.queue))
+                _run(work.tasks, job, oracle, pool, tally, not (references or job.queue))
                 waiting = (
                     work.deferred if len(tally.awaiting) == awaited and tally.has_worked else []
                 )
@@ -115,9 +125,23 @@ def label_frames(frames: Sequence[Frame], oracle: Oracle, store: Path) -> Tally:
     return tally
 
 
-def _run(tasks: list[Task], job: Job, oracle: Oracle, tally: Tally, may_give_up: bool) -> None:
+def labelling_pool(
+    work: Callable[[Job, Task], Result], job: Job, oracle: Oracle, storage: Storage | None
+) -> TaskPool[Task, Result]:
+    needs = settled(f"A label by {oracle.name}", 1, oracle.cores, 0.0, "cores")
+    return TaskPool(f"label by {oracle.name}", work, job, needs, storage)
+
+
+def _run(
+    tasks: list[Task],
+    job: Job,
+    oracle: Oracle,
+    pool: Callable[[], TaskPool[Task, list[Receipt]]],
+    tally: Tally,
+    may_give_up: bool,
+) -> None:
     here = (run_task(job, task) for task in tasks)
-    results = here if job.queue or not tasks else run_tasks(run_task, job, tasks, oracle.cores)
+    results = here if job.queue or not tasks else pool().each(tasks)
     reported, errors = time.monotonic(), tally.errors
     with closing(results):
         for done, receipts in enumerate(results, start=1):
@@ -167,4 +191,4 @@ def list_awaited(listing: Path, folders: Sequence[PathLike]) -> None:
         with atomic(listing) as partial:
             partial.write_text("".join(f"{folder}\n" for folder in folders))
     else:
-        listing.unlink(missing_ok=True)
+        remove(listing)

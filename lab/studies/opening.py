@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from lab.config.recipe import PRETRAIN, Recipe
-from lab.files import PathLike, read_record, remove, sole_writer, write_record
+from lab.files import PathLike, destination, read_record, remove, sole_writer, write_record
 from lab.model_files.loading import locate_model, model_digest
+from lab.reporting.dashboards import CURVES, SEARCH
 from lab.reporting.page import PAGE
 from lab.reporting.results import STUDY, TABLE, TRIALS
 from lab.studies.checks import check_study
@@ -17,6 +17,7 @@ from lab.studies.trial import StartingModel, Study
 from models.errors import InputError
 
 log = logging.getLogger(__name__)
+CLAIMS = TABLE, PAGE, TRIALS, CURVES, SEARCH, "model", "data"
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def open_study(
     config: Recipe, out: PathLike, planned: Sequence[dict[str, Any]], n_trials: int
 ) -> Iterator[Study]:
     """`planned`: the changes to `config` that trials will make, or the extremes of them."""
-    folder = Path(out).expanduser().resolve()
+    folder = destination(out).resolve()
     names = list({changes.get("init", config.init) for changes in planned})
     paths = {name: locate_model(name).resolve() for name in names if name not in (None, PRETRAIN)}
     if any(path == folder / "model" for path in paths.values()):
@@ -32,7 +33,7 @@ def open_study(
             f"init is the model in {out}, which this run would replace. Give another --out."
         )
     inits = {name: StartingModel(path, model_digest(path)) for name, path in paths.items()}
-    with sole_writer(folder, STUDY, (TABLE, PAGE, TRIALS, "model", "data", "tune")):
+    with sole_writer(folder, STUDY, CLAIMS):
         if (folder / STUDY).exists() and "oracle" in read_record(folder / STUDY)["config"]:
             raise InputError(f"{out} holds a campaign. Give another --out.")
         study = Study(folder, config, prepare(config, names, folder / "data"), inits)

@@ -1,7 +1,6 @@
 """`lab propose`: starting structures and samplers in, unlabelled structures out."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -10,8 +9,12 @@ from typing import Any
 
 from ase import Atoms
 
+from lab.cluster.site import site_for
+from lab.config.cost import CostSettings
 from lab.config.proposal import load_proposal
 from lab.config.reading import Config, Override
+from lab.config.resources import Resources
+from lab.cost.meter import Meter
 from lab.data.dataset import opened
 from lab.data.frame import Frame
 from lab.data.geometry import check_geometry
@@ -19,7 +22,7 @@ from lab.data.metadata import Metadata
 from lab.data.sources import find
 from lab.data.unlabelled import read_systems, without_labels
 from lab.data.writers import write_frames, writer_for
-from lab.files import PathLike, write_record
+from lab.files import PathLike, destination, write_record
 from lab.studies.driver import Driver
 from models.errors import InputError, at
 from strategies.samplers.walker import Sampler, Walker
@@ -32,20 +35,23 @@ SHOWN = 20  # reactions in the log
 
 def propose(config: Config, *overrides: Override, to: PathLike) -> Path:
     """Writes the structures, and beside them a report on every walker. Returns the file's path."""
-    proposal, path = load_proposal(config, overrides), Path(to).expanduser()
+    proposal, path = load_proposal(config, overrides), destination(to)
     writer_for(path)
     if any(
         path.resolve() == found.path.resolve() for found in find(proposal.files, any_format=True)
     ):
         raise InputError(f"{to} is one of the starting structures' files. Give another name.")
-    began, systems = time.process_time(), build_systems(proposal.systems, proposal.seed)
+    meter, systems = Meter(CostSettings()), build_systems(proposal.systems, proposal.seed)
     if not proposal.samplers:
         write_frames((Frame.from_atoms(as_built(s, proposal.seed)) for s in systems), path)
         log.info("Built %d structures.", len(systems))
         return path
     walkers = send_out(proposal.samplers, systems, proposal.seed)
-    with opened(proposal.labelled) if proposal.labelled else nullcontext() as labelled:
-        move(walkers, Driver(proposal.potential, proposal.at_once, proposal.cores, labelled))
+    with (
+        opened(proposal.labelled) if proposal.labelled else nullcontext() as labelled,
+        site_for(Resources(cores=proposal.cores)) as site,
+    ):
+        move(walkers, Driver(proposal.potential, proposal.at_once, site, labelled))
     kept = [walker.kept[step] for walker in walkers for step in sorted(walker.kept)]
     outcomes = Counter(f"{walker.sampler.name} {walker.outcome}" for walker in walkers)
     summary = ", ".join(f"{outcome}: {count}" for outcome, count in sorted(outcomes.items()))
@@ -55,7 +61,7 @@ def propose(config: Config, *overrides: Override, to: PathLike) -> Path:
     reactions = distinct_reactions(walkers)
     report = {
         "structures": len(kept),
-        "core_hours": (time.process_time() - began) / 3600,
+        "core_hours": meter.lap(),
         "reactions": reactions,
         "walkers": [_describe(walker) for walker in walkers],
     }

@@ -14,8 +14,10 @@ from lab.config.cost import CostSettings
 from lab.config.recipe import PRETRAIN, Source, Split
 from lab.cost.labels import label_core_hours
 from lab.reporting.results import TABLE, TRIALS, Results
+from lab.studies.experiment import training_hours
 from lab.studies.held_out import count_shared
 from lab.studies.trial import Trial
+from lab.training.loop import Progress
 from lab.training.training_data import TrainingData
 from models.errors import InputError
 
@@ -75,6 +77,22 @@ def _sunk_costs(trial: Trial, data: TrainingData) -> dict[str, float]:
     return {"replay_core_hours": replay, "init_core_hours": init}
 
 
+def _label_cost(trial: Trial, data: TrainingData) -> float:
+    pool, target = (
+        pl.concat([trial.study.data.pool, trial.study.data.bought]),
+        trial.recipe.train.target,
+    )
+    return label_core_hours(pool, data.new, clean_slabs=target == "adsorption")
+
+
+def projected_cost(trial: Trial, progress: Progress) -> float:
+    """Of a trial that is running, less any scouts."""
+    recipe, data = trial.recipe, trial.composed()
+    so_far = compute_cost(training_hours(progress, recipe), recipe.cost)
+    training = so_far * recipe.train.steps / progress.step
+    return _label_cost(trial, data) + sum(_sunk_costs(trial, data).values()) + training
+
+
 def result_row(trial: Trial) -> dict[str, Any]:
     """The trial must have a record."""
     recipe, study, record = trial.recipe, trial.study, trial.record or {}
@@ -91,18 +109,13 @@ def result_row(trial: Trial) -> dict[str, Any]:
         "trial": trial.key,
         "path": str(trial.folder),
     }
-    if record["status"] != "ok":
+    if record["status"] == "failed":
         return row
 
     data, measured = trial.composed(), dict(record["measured"])
     for name, hours in trial.scouting().items():
         measured[name] = measured.get(name, 0.0) + hours
-    labels = label_core_hours(
-        pl.concat([study.data.pool, study.data.bought]),
-        data.new,
-        clean_slabs=recipe.train.target == "adsorption",
-    )
-    sunk = _sunk_costs(trial, data)
+    labels, sunk = _label_cost(trial, data), _sunk_costs(trial, data)
     return row | {
         "n_train_frames": len(data.new),
         "n_train_systems": data.new["sid"].n_unique(),

@@ -8,14 +8,16 @@ from collections import deque
 from statistics import fmean
 from typing import Any
 
-from lab.cluster.tune import Job
+from lab.cluster.tune import CRASHED, Job
 from lab.config.sweep import Sweep
+from lab.files import remove
 from lab.reporting.results import write_table
 from lab.reporting.text import number, recipe_name
 from lab.studies.clock import duration
+from lab.studies.early_stopping import Rival, write_rivals
 from lab.studies.rows import result_row
 from lab.studies.searches import Point, Search
-from lab.studies.trial import RECORD, Study
+from lab.studies.trial import RECORD, Study, Trial
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,8 @@ class SweepSchedule:
         self.rows: dict[str, dict[str, Any] | None] = {}  # by trial, in the search's order
         self.waiting: deque[Job] = deque()
         self.open_points: list[tuple[Point, list[str]]] = []
-        self.searched = False
+        self.searched, self.stops_early = False, config.search.stop_early
+        self.rivals: list[Rival] = []
         self.n_running = self.most_running = 0
         # A grid's points are all known, so its table is whole from the start.
         while not self.searched and (config.is_grid or not self.waiting):
@@ -55,9 +58,10 @@ class SweepSchedule:
 
     def job_ended(self, job: Job, crashed: bool) -> None:
         trial = self.study.trial(job.settings)
-        if crashed and not trial.finished:
-            trial.fail("its process died, twice; it may have run out of memory")
-        self.rows[trial.key] = row = result_row(trial)
+        trial.refresh()
+        if not trial.status and (crashed or not trial.record):
+            trial.fail(CRASHED)
+        row = self._enter(trial)
         self._write()
         self._tell()
         self.n_running -= 1
@@ -65,15 +69,15 @@ class SweepSchedule:
             f"failed: {row['error']}"
             if row["error"]
             else f"val force MAE {number(row['val_force_mae'])} meV/Å"
+            + ", stopped early" * (row["status"] == "stopped")
         )
         seconds = [row["trial_seconds"] for row in self.ended if row["status"] == "ok"]
         done, pace = len(self.ended), fmean(seconds or [0]) / self.most_running
-        name = recipe_name(job.settings, list(job.settings))
         log.info(
             "[%d/%d] %s: %s. About %s left.",
             done,
             self.total,
-            name,
+            job.name,
             outcome,
             duration(pace * (self.total - done)),
         )
@@ -89,14 +93,21 @@ class SweepSchedule:
             keys.append(trial.key)
             if trial.key in self.rows:  # another spelling of the same settings
                 self.total -= 1
-            elif trial.finished:
-                self.rows[trial.key] = result_row(trial)
+            elif trial.finished or (trial.status and self.stops_early):
+                self._enter(trial)
             else:
-                (trial.folder / RECORD).unlink(missing_ok=True)  # a failed trial gets another go
+                remove(trial.folder / RECORD)  # a failed trial gets another go
                 self.rows[trial.key] = None
-                self.waiting.append(Job(trial.key, changes))
+                self.waiting.append(Job(trial.key, recipe_name(changes, list(changes)), changes))
         self.open_points.append((point, keys))
         self._tell()
+
+    def _enter(self, trial: Trial) -> dict[str, Any]:
+        self.rows[trial.key] = row = result_row(trial)
+        if self.stops_early and row["status"] == "ok":
+            errors = [check["val_force_mae"] for check in (trial.record or {})["history"]]
+            self.rivals.append(Rival(trial.recipe.seed, row["cost"], errors))
+        return row
 
     def _tell(self) -> None:
         """The search hears of validation errors only."""
@@ -104,7 +115,7 @@ class SweepSchedule:
             entry for entry in self.open_points if all(self.rows[key] for key in entry[1])
         ]:
             self.open_points.remove((point, keys))
-            rows = [row for key in keys if (row := self.rows[key]) and row["status"] == "ok"]
+            rows = [row for key in keys if (row := self.rows[key]) and not row["error"]]
             errors = [
                 row["val_energy_mae"] if row["val_force_mae"] is None else row["val_force_mae"]
                 for row in rows
@@ -114,5 +125,7 @@ class SweepSchedule:
             )
 
     def _write(self) -> None:
+        if self.stops_early:
+            write_rivals(self.study.folder, self.rivals)
         if self.ended:
             write_table(self.ended, self.study.folder)

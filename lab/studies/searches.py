@@ -5,8 +5,9 @@ from collections import deque
 from pathlib import Path
 from typing import Any, Protocol
 
-from lab.config.sweep import Axis, Sweep
+from lab.config.sweep import Sweep
 from lab.files import digest, read_record, write_record
+from lab.reporting.dashboards import SearchLog, as_params, as_text, distribution_of
 
 Point = dict[str, Any]
 PATIENCE = 10  # repeated suggestions before drawing at random
@@ -31,10 +32,6 @@ class GridSearch:
         pass
 
 
-def _text(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
-
-
 class OptunaSearch:
     """TPE over cost and validation error.
 
@@ -57,21 +54,20 @@ class OptunaSearch:
         self.asked: dict[str, optuna.Trial] = {}
         for point in self.recorded:
             if all(axis.holds(point[key]) for key, axis in config.space.items()):
-                self.study.enqueue_trial(
-                    {
-                        k: _text(v) if config.space[k].kind == "choice" else v
-                        for k, v in point.items()
-                    }
-                )
+                self.study.enqueue_trial(as_params(point, config.space))
 
     def ask(self) -> Point | None:
         repeats = 0
         while len(self.asked) < self.config.n_points:
             self.study.sampler = self.guided if repeats < PATIENCE else self.random
-            trial = self.study.ask()
-            point = {key: _suggest(trial, key, axis) for key, axis in self.config.space.items()}
-            if _text(point) not in self.asked:
-                self.asked[_text(point)] = trial
+            space = self.config.space
+            trial = self.study.ask({key: distribution_of(axis) for key, axis in space.items()})
+            point = {
+                key: json.loads(value) if space[key].kind == "choice" else value
+                for key, value in trial.params.items()
+            }
+            if as_text(point) not in self.asked:
+                self.asked[as_text(point)] = trial
                 if point not in self.recorded:
                     self.recorded.append(point)
                     write_record(self.journal, {"points": self.recorded})
@@ -81,15 +77,23 @@ class OptunaSearch:
         return None
 
     def tell(self, point: Point, outcome: tuple[float, float] | None) -> None:
-        self.study.tell(self.asked[_text(point)], outcome, state=None if outcome else self.failed)
+        self.study.tell(self.asked[as_text(point)], outcome, state=None if outcome else self.failed)
+
+
+class LoggedSearch:
+    def __init__(self, search: Search, log: SearchLog) -> None:
+        self.ask, self._search, self._log = search.ask, search, log
+
+    def tell(self, point: Point, outcome: tuple[float, float] | None) -> None:
+        self._search.tell(point, outcome)
+        self._log.add(point, outcome)
 
 
 def search_for(config: Sweep, folder: Path, data: str) -> Search:
     """`data` names what the points are scored on."""
-    if config.is_grid:
-        return GridSearch(config)
-    name = digest([sorted(config.space), config.search.seed, data])
-    return OptunaSearch(config, folder / f"search-{name}.json")
+    journal = folder / f"search-{digest([sorted(config.space), config.search.seed, data])}.json"
+    search = GridSearch(config) if config.is_grid else OptunaSearch(config, journal)
+    return LoggedSearch(search, SearchLog(folder, config.space))
 
 
 def extremes(config: Sweep) -> list[Point]:
@@ -97,11 +101,3 @@ def extremes(config: Sweep) -> list[Point]:
     first = {key: axis.values[0] for key, axis in config.space.items()}
     points = [first | {key: value} for key, axis in config.space.items() for value in axis.values]
     return points or [first]
-
-
-def _suggest(trial: Any, key: str, axis: Axis) -> Any:
-    if axis.kind == "choice":
-        return json.loads(trial.suggest_categorical(key, [_text(value) for value in axis.values]))
-    if axis.kind == "randint":
-        return trial.suggest_int(key, *axis.values)
-    return trial.suggest_float(key, *axis.values, log=axis.kind == "loguniform")

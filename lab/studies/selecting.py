@@ -9,8 +9,10 @@ from typing import Any
 
 import polars as pl
 
+from lab.cluster.site import HERE, Site, site_for
 from lab.config.cost import CostSettings
 from lab.config.reading import validate
+from lab.config.resources import Resources
 from lab.config.selection import Request
 from lab.cost.labels import size_law
 from lab.data.dataset import Data, Library, as_list
@@ -18,9 +20,9 @@ from lab.data.sources import ReadOptions, find
 from lab.data.writers import write_frames, writer_for
 from lab.evaluation.environments import known_to
 from lab.evaluation.pools import pool_of
-from lab.files import PathLike
+from lab.files import PathLike, destination
 from lab.model_files.loading import Model, load_model
-from lab.training.hardware import best_device, threads
+from lab.training.hardware import threads
 from models.errors import InputError
 from models.learned import LearnedPotential
 from strategies.composition import frame_priority
@@ -38,6 +40,7 @@ class Chooser:
     labelled: pl.DataFrame
     target: pl.DataFrame | None = None
     seed: int = 0
+    site: Site = HERE
 
     def choose(
         self, candidates: pl.DataFrame, count: int, costs: pl.Series | None = None
@@ -54,6 +57,7 @@ class Chooser:
             self.target,
             pl.ones(len(candidates), eager=True) if costs is None else costs,
             selector.needs_forces,
+            self.site.map,
         )
         return candidates[list(selector.rule(pool, count, generator(self.seed, "select")))]
 
@@ -94,13 +98,18 @@ def select(
     """
     given = {"n": n, "to": to and str(to), "method": method, "core_hours": core_hours, "seed": seed}
     request = validate(Request, {k: v for k, v in given.items() if v is not None}, "select")
-    path = Path(request.to).expanduser()
+    path = destination(request.to)
     writer_for(path)
     sources = [as_list(data or ()) for data in (pool, labelled, target)]
     if any(path.resolve() == f.path.resolve() for s in sources for f in find(s, any_format=True)):
         raise InputError(f"{to} is one of the inputs. Give another name.")
     models = _models(model, request.method)
-    with tempfile.TemporaryDirectory(prefix="mlip-lab-") as scratch, threads(None):
+    with (
+        tempfile.TemporaryDirectory(prefix="mlip-lab-") as scratch,
+        threads(None),
+        site_for(Resources()) as site,
+    ):
+        models = [model.to(site.device) for model in models]
         library, options = Library(Path(scratch)), ReadOptions(needs_labels=False)
         everything = library.open(sources[0], options)
         known, aim = (library.open(s, options) if s else everything.clear() for s in sources[1:])
@@ -111,7 +120,7 @@ def select(
                 " yet. Lower n."
             )
         chooser = Chooser(
-            request.method, models, library, known, aim if len(aim) else None, request.seed
+            request.method, models, library, known, aim if len(aim) else None, request.seed, site
         )
         if request.core_hours is None:
             picks = chooser.choose(candidates, request.n)
@@ -133,7 +142,7 @@ def _models(given: Model | Sequence[Model] | None, method: str) -> list[LearnedP
         raise InputError(f"{method} takes one model. Only a committee takes several.")
     if SELECTORS[method].rule and not listed:
         raise InputError(f"{method} needs a model. Give --model.")
-    models = [load_model(model).to(best_device()) for model in listed]
+    models = [load_model(model) for model in listed]
     if len({model.cutoff for model in models}) > 1:
         raise InputError("A committee's models must have one cutoff. Train them with one recipe.")
     return models

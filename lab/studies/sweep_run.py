@@ -1,22 +1,27 @@
 """`lab sweep` and `lab demo`: many recipes on Ray Tune, ending in a front."""
 
-from collections.abc import Callable
+import logging
 from typing import Any
 
-from lab.cluster.session import usable_cores
-from lab.cluster.tune import run_jobs
+from lab.cluster.session import dashboard_hint
+from lab.cluster.site import HERE, Site, on_ray
+from lab.cluster.tune import Job, run_jobs
 from lab.config.loading import IsCampaignError, load_sweep
 from lab.config.reading import SHIPPED, Config, Override
 from lab.config.sweep import Sweep
 from lab.files import PathLike
+from lab.reporting.dashboards import how_to_open
 from lab.reporting.page import report
 from lab.reporting.results import Results, write_table
 from lab.studies.campaigns.run import campaign
 from lab.studies.opening import open_study
+from lab.studies.running import run_trials
 from lab.studies.schedule import SweepSchedule
 from lab.studies.searches import extremes, search_for
 from lab.studies.trial import Study
 from models.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
@@ -25,10 +30,7 @@ def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
         settings = load_sweep(config, overrides)
     except IsCampaignError:
         return campaign(config, *overrides, out=out)
-    cores = settings.resources.cores or 1
-    settings = settings.model_copy(
-        update={"resources": settings.resources.model_copy(update={"cores": cores})}
-    )
+    settings = settings.on_workers()
     with open_study(
         settings, out, _planned(settings), settings.n_points * len(settings.all_seeds)
     ) as study:
@@ -36,15 +38,13 @@ def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
             study, settings, search_for(settings, study.folder, study.data.digest)
         )
         if not schedule.exhausted:
-            run_jobs(
-                _run_trial,
-                study,
-                schedule,
-                study.folder / "tune",
-                cores,
-                settings.resources.gpus,
-                usable_cores(),
-            )
+            with on_ray(settings.resources, study.folder, study.inputs) as site:
+                assert site.needs
+                log.info("%s", how_to_open(study.folder, dashboard_hint(), has_search=True))
+                # One worker trains in the trial's own process, which saves starting others.
+                nests = site.needs.workers > 1
+                shared = study, site if nests else HERE, settings.search.stop_early
+                run_jobs(_run_trial, shared, schedule, site.needs, site.storage, nests)
         write_table(schedule.ended, study.folder)
         report(study.folder)
     if all(row["status"] == "failed" for row in schedule.ended):
@@ -62,19 +62,11 @@ def _planned(settings: Sweep) -> list[dict[str, Any]]:
     return [{**point, "seed": seed} for point in points for seed in settings.all_seeds]
 
 
-def _run_trial(
-    study: Study, changes: dict[str, Any], tell: Callable[[dict[str, Any]], None]
-) -> dict[str, Any]:
-    trial = study.trial(changes)
+def _run_trial(shared: tuple[Study, Site, bool], job: Job) -> None:
+    study, site, may_stop = shared
+    trial = study.trial(job.settings)
     try:
-        trial.run(lambda progress: tell(progress.history[-1]))
+        run_trials(site, [trial], job.name, may_stop=may_stop)
     except Exception as error:  # one trial's failure is a result, and the sweep goes on
         known = isinstance(error, InputError | FloatingPointError)
         trial.fail(str(error) if known else f"{type(error).__name__}: {error}")
-        return {"failed": True}
-    measured = (trial.record or {})["measured"]
-    return {
-        key: value
-        for key, value in measured.items()
-        if key.startswith("val_") and value is not None
-    }

@@ -3,14 +3,18 @@
 import logging
 import shutil
 
+from lab.cluster.session import dashboard_hint
+from lab.cluster.site import is_spread, site_for
 from lab.config.loading import load
 from lab.config.reading import Config, Override
 from lab.config.recipe import Recipe
 from lab.files import PathLike, atomic
+from lab.reporting.dashboards import how_to_open
 from lab.reporting.results import Results, write_table
 from lab.studies.clock import duration
 from lab.studies.opening import open_study
 from lab.studies.rows import result_row
+from lab.studies.running import run_trials
 from lab.training.loop import Progress
 from models.errors import InputError
 
@@ -23,6 +27,7 @@ def train(config: Config, *overrides: Override, out: PathLike) -> Results:
     Running it again resumes it. The result serves as a model too.
     """
     recipe = load(Recipe, config, overrides)
+    recipe = recipe.on_workers() if is_spread(recipe.resources) else recipe
     steps = recipe.train.steps
 
     def show(progress: Progress) -> None:
@@ -39,7 +44,10 @@ def train(config: Config, *overrides: Override, out: PathLike) -> Results:
     with open_study(recipe, out, [{}], n_trials=1) as study:
         trial = study.trial({})
         try:
-            trial.run(show)
+            if not trial.finished:
+                with site_for(recipe.resources, study.folder, study.inputs) as site:
+                    log.info("%s", how_to_open(study.folder, dashboard_hint(), has_search=False))
+                    run_trials(site, [trial], study.folder.name, show)
         except FloatingPointError as error:
             trial.fail(str(error))
             raise InputError(f"Training failed: {error}.") from error

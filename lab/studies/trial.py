@@ -7,28 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from filelock import FileLock
 
 from lab.config.loading import with_changes
 from lab.config.recipe import PRETRAIN, ComposeSettings, Recipe, TrainSettings
 from lab.config.selection import SelectSettings
 from lab.files import digest, read_record, write_record
-from lab.model_files.loading import load_model
+from lab.model_files.foundation import FOUNDATION_MODELS
+from lab.objects import fetch
 from lab.reporting.results import TRIALS
-from lab.studies.experiment import CHECKPOINT, Report, run_experiment
-from lab.studies.scouting import scouted
 from lab.studies.study_data import StudyData
-from lab.training.hardware import best_device, threads
 from lab.training.training_data import TrainingData
-from models.learned import LearnedPotential
 from strategies.selection.registry import COMMITTEE, RANDOM
 
-NUMERICS = 1  # raise it with any change that makes the same settings train another model
+NUMERICS = 2  # raise it with any change that makes the same settings train another model
 RECORD, CHOICE = "trial.json", "choice.json"
 RANDOM_FRAMES = 20  # up to which there is no model yet to choose with
 SCOUT_SPEEDUP = 3
 SCOUTING = "train_core_hours", "train_gpu_hours", "selection_core_hours"
-MEMBER_STRIDE = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,12 @@ class Study:
     base: Recipe
     data: StudyData
     inits: dict[str, StartingModel]
+
+    @property
+    def inputs(self) -> set[Path]:
+        """What trials read."""
+        models = {init.path for name, init in self.inits.items() if name not in FOUNDATION_MODELS}
+        return models | {store.path for store in self.data.library.stores.values()}
 
     def trial(self, changes: dict[str, Any]) -> "Trial":
         return Trial(self, with_changes(self.base, changes))
@@ -85,8 +86,14 @@ class Trial:
         return read_record(self.folder / RECORD) if (self.folder / RECORD).exists() else None
 
     @property
+    def status(self) -> str | None:
+        """`ok` or `stopped`, if it has a model."""
+        status = (self.record or {}).get("status")
+        return status if status != "failed" and (self.folder / "model").is_dir() else None
+
+    @property
     def finished(self) -> bool:
-        return (self.record or {}).get("status") == "ok" and (self.folder / "model").is_dir()
+        return self.status == "ok"
 
     def pretraining(self) -> "Trial":
         """The trial behind `init: pretrain`: a new model, on all of the replay data."""
@@ -132,7 +139,7 @@ class Trial:
         data = self.study.data.composed(self.recipe)
         if not self.scouts():
             return data
-        chosen = read_record(self._choice)["frames"]
+        chosen = read_record(self.choice)["frames"]
         return replace(
             data,
             new=self.study.data.pool.filter(
@@ -145,49 +152,24 @@ class Trial:
         if not (scouts := self.scouts()):
             return dict.fromkeys(SCOUTING, 0.0)
         spent = Counter(scouts[0].scouting())
-        spent.update(selection_core_hours=read_record(self._choice)["core_hours"])
+        spent.update(selection_core_hours=read_record(self.choice)["core_hours"])
         for scout in scouts:
             spent.update({name: (scout.record or {})["measured"].get(name, 0) for name in SCOUTING})
         return dict(spent)
 
     @property
-    def _choice(self) -> Path:
+    def choice(self) -> Path:
         return replace(self, member=0).folder / CHOICE
 
-    def _choose(self) -> None:
-        if (scouts := self.scouts()) and not self._choice.exists():
-            for scout in scouts:
-                scout.run(lambda progress: None)
-            models = [
-                load_model(scout.folder).to(best_device(self.recipe.resources.gpus))
-                for scout in scouts
-            ]
-            choice = scouted(self.recipe, self.study.data, scouts[0].composed().new, models)
-            write_record(self._choice, choice)
+    def refresh(self) -> None:
+        """Takes in what other nodes have written of it, and of the trials that it builds on."""
+        fetch(self.folder)
+        for earlier in self.scouts():
+            earlier.refresh()
+        if self.recipe.init == PRETRAIN:
+            self.pretraining().refresh()
 
     def fail(self, reason: str) -> None:
         write_record(
             self.folder / RECORD, {"status": "failed", "error": reason, "settings": self.settings}
         )
-
-    def run(self, report: Report) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        # Trials can share a pretraining, and a killed sweep's worker can outlive it by a moment.
-        with FileLock(self.folder / ".lock"), threads(self.recipe.resources.cores):
-            if not self.finished:
-                self._choose()
-                seed = self.recipe.seed + MEMBER_STRIDE * self.member
-                recipe = self.recipe.model_copy(update={"seed": seed})
-                data, sets = self.composed(), {} if self.is_scout else self.study.data.sets
-                outcome = run_experiment(recipe, data, sets, self._base(), self.folder, report)
-                write_record(
-                    self.folder / RECORD, {"status": "ok", "settings": self.settings, **outcome}
-                )
-            (self.folder / CHECKPOINT).unlink(missing_ok=True)
-
-    def _base(self) -> LearnedPotential | None:
-        if self.recipe.init == PRETRAIN:
-            earlier = self.pretraining()
-            earlier.run(lambda progress: None)
-            return load_model(earlier.folder)
-        return load_model(self.study.inits[self.recipe.init].path) if self.recipe.init else None

@@ -1,9 +1,10 @@
-"""Which frames each step sees.
+"""Which frames each step sees, and how they are shared out.
 
 Batches hold about equal numbers of atoms, and follow from the seed.
 """
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterator, Sequence
 from itertools import count
 
 import numpy as np
@@ -51,3 +52,14 @@ def plan_batches(
     for fresh, old in zip(*streams, strict=True):
         if fresh or old:
             yield fresh + [len(new) + index for index in old]
+
+
+def balanced(sizes: Array | Sequence[int], count: int) -> list[list[int]]:
+    """Places in `sizes`, in `count` groups of about equal sum. Some are empty if there are few."""
+    groups: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0, group) for group in range(count)]
+    for place in np.argsort(np.negative(sizes), kind="stable").tolist():
+        load, lightest = loads[0]
+        groups[lightest].append(place)
+        heapq.heapreplace(loads, (load + int(sizes[place]), lightest))
+    return groups

@@ -50,11 +50,21 @@ class Examples:
         self.library, self.frames, self.blueprint = library, frames, blueprint
         energy = pl.col(ENERGY_COLUMNS[blueprint.target]).fill_null(np.nan)
         self._rows = frames.select("frame_id", energy, "has_stress", *Condition._fields)
+        self.atoms = frames["n_atoms"].to_numpy()
+        self._labels = frames.select(
+            energy.is_not_nan().cast(pl.Int32),
+            pl.col("n_free") * pl.col("fmax").is_not_null(),
+            pl.col("has_stress").cast(pl.Int32),
+        ).to_numpy()
         self._cache: dict[int, Example] = {}
         self._room = CACHE_SIZE
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def count_labels(self, positions: Sequence[int] | Array) -> list[int]:
+        """How many energies, forces and stresses these have. No frame is read."""
+        return list(self._labels[positions].sum(axis=0).tolist())
 
     def __iter__(self) -> Iterator[Example]:
         return (self[index] for index in range(len(self)))
@@ -85,8 +95,8 @@ class Examples:
 
 
 def batched(
-    examples: Sequence[Example] | Examples, device: torch.device
+    examples: Sequence[Example] | Examples, device: torch.device, limit: float | None = None
 ) -> Iterator[tuple[Batch, Labels]]:
     """In pieces of a size that the device handles best."""
-    for chunk in in_chunks(examples, lambda example: example.graph, device):
+    for chunk in in_chunks(examples, lambda example: example.graph, device, limit):
         yield Batch.of([example.graph for example in chunk], device), Labels.of(chunk, device)

@@ -4,22 +4,19 @@ import json
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 
-import torch
 from safetensors import safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import nn
 
-from lab.config.recipe import TrainSettings
 from lab.files import atomic
-from lab.training.examples import Example, Examples, batched
-from lab.training.loss import Loss
-from lab.training.optimizer import Optimizer
-from models.learned import LearnedPotential
+from lab.training.optimizer import Optimizer, set_weights
+from lab.training.team import Team
+from lab.training.workload import Workload
 
 log = logging.getLogger(__name__)
 
@@ -34,37 +31,24 @@ class Progress:
     best_loss: float = math.inf
     new_frames_seen: int = 0
     replay_frames_seen: int = 0
-    cpu_seconds: float = 0.0
+    cpu_seconds: float = 0.0  # of all ranks
+    rank_seconds: float = 0.0  # wall time, times the ranks
     wall_seconds: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def gradients_of(
-    model: LearnedPotential,
-    weights: Sequence[Tensor],
-    examples: Sequence[Example],
-    settings: TrainSettings,
-) -> list[Tensor]:
-    """Of the batch's loss, summed over pieces, so that memory does not grow with the batch."""
-    loss = Loss(examples, settings, float(model.scales.mean()))
-    total: list[Tensor] = []
-    for batch, labels in batched(examples, model.device):
-        value = loss(model(batch, loss.outputs), labels, batch)
-        gradients = [
-            g.contiguous() for g in torch.autograd.grad(value, weights, materialize_grads=True)
-        ]
-        total = list(torch._foreach_add(total, gradients)) if total else gradients
-    return total
+# Hears of each validation, and returns whether to stop there.
+Report = Callable[[Progress], bool | None]
 
 
 class Training:
-    """Trains `model` in place. Resumed from its checkpoint, it ends with the same weights."""
+    """Trains the model in place. Resumed from its checkpoint, it ends with the same weights."""
 
-    def __init__(self, model: LearnedPotential, optimizer: Optimizer, checkpoint: Path) -> None:
-        self.model, self.optimizer, self.checkpoint = model, optimizer, checkpoint
+    def __init__(self, workload: Workload, optimizer: Optimizer, checkpoint: Path) -> None:
+        self.workload, self.optimizer, self.checkpoint = workload, optimizer, checkpoint
         self.settings = optimizer.settings
         self.progress = Progress()
-        self.state = nn.ModuleDict({"model": model, "optimizer": optimizer})
+        self.state = nn.ModuleDict({"model": workload.model, "optimizer": optimizer})
         self.state.register_buffer("best", optimizer.average.clone())
         if checkpoint.exists():
             with safe_open(checkpoint, "pt") as file:
@@ -72,55 +56,42 @@ class Training:
                 self.state.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
             log.info("Resuming from step %d.", self.progress.step)
 
-    def run(
-        self,
-        examples: Examples,
-        n_new: int,
-        batches: Iterator[list[int]],
-        validation: Sequence[Example],
-        report: Callable[[Progress], None],
-    ) -> Progress:
-        """Positions from `n_new` on are replay frames."""
+    def run(self, team: Team, report: Report) -> Progress:
         progress, steps = self.progress, self.settings.steps
         checks = {round(steps * (index + 1) / VALIDATIONS) for index in range(VALIDATIONS)}
         saved = time.perf_counter()
-        for positions in islice(batches, progress.step, steps):
-            cpu, wall = time.process_time(), time.perf_counter()
-            progress.step += 1
-            batch = [examples[position] for position in positions]
-            gradients = gradients_of(
-                self.model.train(), self.optimizer.weights, batch, self.settings
-            )
-            self.optimizer.step(gradients, progress.step)
-            n_replayed = sum(position >= n_new for position in positions)
-            progress.replay_frames_seen += n_replayed
-            progress.new_frames_seen += len(positions) - n_replayed
-            if progress.step in checks:
-                self._validate(validation)
-            progress.cpu_seconds += time.process_time() - cpu
-            progress.wall_seconds += time.perf_counter() - wall
-            if progress.step in checks:
-                report(progress)
-            if time.perf_counter() - saved > CHECKPOINT_SECONDS:
-                self._save()
-                saved = time.perf_counter()
-        self.optimizer.set_weights(self.state.get_buffer("best"))
-        self.model.eval()
+        with team.at_work(self.workload, progress.step):
+            for positions in islice(self.workload.batches(), progress.step, steps):
+                cpu, wall = time.process_time() + team.others_cpu_seconds, time.perf_counter()
+                progress.step += 1
+                self.optimizer.step(team.gradient(positions), progress.step)
+                n_replayed = sum(position >= self.workload.n_new for position in positions)
+                progress.replay_frames_seen += n_replayed
+                progress.new_frames_seen += len(positions) - n_replayed
+                if progress.step in checks:
+                    self._validate(team)
+                progress.cpu_seconds += time.process_time() + team.others_cpu_seconds - cpu
+                progress.wall_seconds += (seconds := time.perf_counter() - wall)
+                progress.rank_seconds += team.size * seconds
+                if progress.step in checks and report(progress) and progress.step < steps:
+                    self._save()
+                    break
+                if time.perf_counter() - saved > CHECKPOINT_SECONDS:
+                    self._save()
+                    saved = time.perf_counter()
+        set_weights(self.optimizer.weights, self.state.get_buffer("best"))
+        self.workload.model.eval()
         return progress
 
-    def _validate(self, validation: Sequence[Example]) -> None:
+    def _validate(self, team: Team) -> None:
         """Scores the averaged weights, and keeps them if they are the best so far."""
-        current = nn.utils.parameters_to_vector(self.optimizer.weights).detach()
-        self.optimizer.set_weights(self.optimizer.average)
-        loss = Loss(validation, self.settings, float(self.model.scales.mean()))
-        value, force_errors = 0.0, []
-        for batch, labels in batched(validation, self.model.device):
-            prediction = self.model.eval()(batch, loss.outputs)
-            value += float(loss(prediction, labels, batch))
-            force_errors.append(prediction.forces - labels.forces)
-        self.optimizer.set_weights(current)
+        weights, progress = self.optimizer.weights, self.progress
+        current = nn.utils.parameters_to_vector(weights).detach()
+        set_weights(weights, self.optimizer.average)
+        loss, force_errors, count = team.errors()
+        set_weights(weights, current)
 
-        progress, force_mae = self.progress, 1000 * float(torch.cat(force_errors).abs().nanmean())
+        value, force_mae = float(loss), 1000 * float(force_errors / count)
         progress.history.append(
             {"step": progress.step, "val_loss": value, "val_force_mae": force_mae}
         )

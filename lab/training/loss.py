@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lab.config.recipe import TrainSettings
-from lab.training.examples import Example, Labels
+from lab.training.examples import Labels
 from models.batch import Batch
 from models.potential import Output, Prediction
 
@@ -15,10 +14,8 @@ from models.potential import Output, Prediction
 class Loss:
     """Of one whole batch. Calling it on the batch's pieces gives terms that add up to it."""
 
-    def __init__(self, examples: Sequence[Example], settings: TrainSettings, scale: float) -> None:
-        n_energies = sum(not np.isnan(example.energy) for example in examples)
-        n_forces = sum(np.isfinite(example.forces[:, 0]).sum() for example in examples)
-        n_stresses = sum(np.isfinite(example.stress[0, 0]) for example in examples)
+    def __init__(self, counts: Sequence[int], settings: TrainSettings, scale: float) -> None:
+        n_energies, n_forces, n_stresses = counts
         self.energy = settings.lambda_e / scale / max(n_energies, 1)
         self.forces = settings.lambda_f / scale / max(n_forces, 1)
         self.stress = settings.lambda_s / scale / max(n_stresses, 1)

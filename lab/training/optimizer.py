@@ -79,8 +79,9 @@ class Optimizer(nn.Module):
         return range(depth)
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], step: int) -> None:
-        self._clip(gradients)
+    def step(self, gradient: Tensor, step: int) -> None:
+        """`gradient` is of all weights, as one vector."""
+        gradients = _shaped_like(self.weights, self._clipped(gradient.to(self.average)))
         rate, frozen = self.rate(step), self.frozen_depths(step)
         rates = [0.0 if role.depth in frozen else rate * role.rate for role in self.roles]
         for group, moments in zip(self.groups, self.moments, strict=True):
@@ -96,21 +97,24 @@ class Optimizer(nn.Module):
         )  # short memory while the weights move fast
         self.average.lerp_(nn.utils.parameters_to_vector(self.weights), 1 - decay)
 
-    def _clip(self, gradients: Sequence[Tensor]) -> None:
+    def _clipped(self, gradient: Tensor) -> Tensor:
         """To a multiple of the recent norm, which needs no knowledge of the data's scale."""
-        norm = nn.utils.get_total_norm(gradients)
+        norm = gradient.norm()
         if not norm.isfinite():
             raise FloatingPointError("the gradient is not finite; lower train.learning_rate")
         if not self.usual_norm:
             self.usual_norm.copy_(norm)
         if self.settings.clip and norm > (limit := self.settings.clip * self.usual_norm):
-            torch._foreach_mul_(list(gradients), limit / norm)
-            norm = limit
+            gradient, norm = gradient * (limit / norm), limit
         self.usual_norm.lerp_(norm, 0.1)
+        return gradient
 
-    @torch.no_grad()
-    def set_weights(self, vector: Tensor) -> None:
-        for weight, values in zip(
-            self.weights, vector.split([w.numel() for w in self.weights]), strict=True
-        ):
-            weight.copy_(values.view_as(weight))
+
+def _shaped_like(weights: Sequence[Tensor], vector: Tensor) -> list[Tensor]:
+    parts = vector.split([weight.numel() for weight in weights])
+    return [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
+
+
+@torch.no_grad()
+def set_weights(weights: Sequence[Tensor], vector: Tensor) -> None:
+    torch._foreach_copy_(list(weights), _shaped_like(weights, vector.to(weights[0].device)))

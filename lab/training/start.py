@@ -13,6 +13,7 @@ from models.learned import LearnedPotential
 from strategies.replay import diverse_order
 
 CALIBRATION_FRAMES = 16
+CALIBRATION_WORK = 3_000  # fixed, so that the start does not depend on the threads
 
 
 def starting_model(
@@ -27,7 +28,7 @@ def starting_model(
             diverse_order(data.frames, recipe.seed).head(CALIBRATION_FRAMES),
             blueprint,
         )
-        model.initialise(generator, next(batched(sample, model.device))[0])
+        model.initialise(generator, next(batched(sample, model.device, CALIBRATION_WORK))[0])
         components = pl.col("n_free").filter(pl.col("force_rms").is_not_null()).sum()
         rms = data.frames.select(
             ((pl.col("force_rms") ** 2 * pl.col("n_free")).sum() / components).sqrt().fill_nan(0)

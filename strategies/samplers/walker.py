@@ -7,6 +7,7 @@ plain loop, yet one engine can batch many walks on a model, and an oracle can dr
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -74,7 +75,15 @@ class Walker:
         self.outcome = ""
         self.findings: dict[str, Any] = {}  # for the report
         self._recent: deque[Visit] = deque(maxlen=(RESCUED - 1) * RESCUE_SPACING + 1)
-        self._steps = walk(self)
+        self._walk = walk
+
+    @cached_property
+    def _steps(self) -> Steps[str]:
+        return self._walk(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It can be sent to another process before its walk, or after."""
+        return {name: value for name, value in vars(self).items() if name != "_steps"}
 
     def advance(self, answer: tuple[float, Array] | UnsoundError | None = None) -> Array | None:
         """Answers the last request, and gives the next positions. None once the walk has ended."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from filelock import FileLock
-
 from lab.data.frame import Frame
 from lab.data.slabs import hill_formula
 from lab.files import atomic
+from lab.locks import locked
+from lab.objects import fetch
 from lab.oracles.keys import structure_key
 
 FILE = "excluded.txt"
@@ -19,13 +19,14 @@ class Exclusions:
         self.path = folder / FILE
 
     def _text(self) -> str:
-        return self.path.read_text("utf-8-sig", errors="replace") if self.path.exists() else ""
+        path = fetch(self.path)
+        return path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
 
     def entries(self) -> set[str]:
         return {line.partition(" #")[0].strip() for line in self._text().splitlines()} - {""}
 
     def add(self, reasons: dict[str, str]) -> None:
-        with FileLock(self.path.with_name(f".{FILE}.lock")):
+        with locked(self.path.with_name(f".{FILE}.lock")):
             listed = self.entries()
             if new := [f"{name} # {why}" for name, why in reasons.items() if name not in listed]:
                 with atomic(self.path) as partial:

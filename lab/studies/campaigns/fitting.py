@@ -1,7 +1,6 @@
 """A round's last stage: train on all that its arm has bought, and write its row of the results."""
 
 import json
-import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from lab.studies.campaigns.setting import Setting
 from lab.studies.campaigns.stability import stable_share
 from lab.studies.checks import check_study
 from lab.studies.rows import compute_cost, dotted, result_row, source_text
+from lab.studies.running import run_trials
 from lab.studies.study_data import StudyData
 from lab.studies.trial import StartingModel, Study, Trial
 from lab.training.examples import Examples
@@ -47,11 +47,10 @@ def fit(setting: Setting, config: Campaign, given: StudyData, arm: Arm, number: 
     members = range(config.select.committee_size if arm.method == COMMITTEE else 1)
     trials = [_trial(setting, config, data, before if number else [], member) for member in members]
     check_study(trials[0].study, [trials[0].recipe])
-    for trial in trials:
-        try:
-            trial.run(lambda progress: None)
-        except FloatingPointError as error:
-            raise InputError(f"Training failed in round {number}: {error}.") from error
+    try:
+        run_trials(setting.site, trials, f"{arm.name}, round {number}, seed {config.seed}")
+    except FloatingPointError as error:
+        raise InputError(f"Training failed in round {number}: {error}.") from error
 
     measured = [(trial.record or {})["measured"] for trial in trials]
     row = result_row(trials[0]) | _settings(setting.config, arm, number)
@@ -69,7 +68,7 @@ def fit(setting: Setting, config: Campaign, given: StudyData, arm: Arm, number: 
     parts = "label", "replay", "init", "sampling", "selection"
     row["cost"] = compute_cost(row, config.cost) + sum(row[f"{part}_core_hours"] for part in parts)
 
-    began = time.process_time()
+    meter = setting.site.meter(config.cost)
     new = data.bought.filter(
         pl.col("label_key").is_in(list(map(key_of, arm.rounds[number].picks))),
         fidelity=setting.fidelity,
@@ -81,11 +80,9 @@ def fit(setting: Setting, config: Campaign, given: StudyData, arm: Arm, number: 
         "n_rejected_labels": len(keys) - len(data.bought),
         "efforts": json.dumps(notes.efforts),
         **_errors_ahead(before, data, new),
-        "md_stable_share": stable_share(setting.plan, trials[0].folder / "model"),
+        "md_stable_share": stable_share(setting.plan, setting.site, trials[0].folder / "model"),
     }
-    notes.core_hours.update(
-        train=compute_cost(own, config.cost), checks=(time.process_time() - began) / 3600
-    )
+    notes.core_hours.update(train=compute_cost(own, config.cost), checks=meter.lap())
     notes.trials, notes.row = [trial.key for trial in trials], row
     arm.rounds[number].save()
 

@@ -11,11 +11,13 @@ from lab.config.campaign import Campaign
 from lab.data.catalogue import IS_LABELLED
 from lab.data.store import Store, fold_journal, writing
 from lab.files import atomic, digest, read_record, sole_writer, write_record
+from lab.objects import fetch
 from lab.oracles.ledger import claim_fidelity
 from lab.oracles.oracle import Oracle
 from lab.oracles.task import CALCULATIONS
-from lab.reporting.page import PAGE, report
-from lab.reporting.results import STUDY, TABLE, TRIALS, write_table
+from lab.reporting.page import report
+from lab.reporting.results import STUDY, TRIALS, write_table
+from lab.studies import opening
 from lab.studies.campaigns.exclusions import Exclusions
 from lab.studies.campaigns.labeller import key_of
 from lab.studies.campaigns.setting import ROUNDS, STORE, YARDSTICK, Plan, Setting
@@ -24,7 +26,7 @@ from lab.studies.study_data import StudyData
 from models.errors import InputError
 
 IDENTITY = "identity.json"
-CLAIMS = TABLE, PAGE, TRIALS, STORE, YARDSTICK, ROUNDS, "campaigns", "model", "data", "tune"
+CLAIMS = *opening.CLAIMS, STORE, YARDSTICK, ROUNDS, "campaigns"
 
 
 @contextmanager
@@ -142,7 +144,7 @@ def write_results(out: Path, config: Campaign, outcomes: Sequence[dict[str, Any]
     if finals := list(filter(None, map(final_row, outcomes))):
         latest = min(finals, key=lambda row: row["val_force_mae"] or 0)
         with atomic(out / "model") as partial:
-            shutil.copytree(out / TRIALS / latest["trial"] / "model", partial)
+            shutil.copytree(fetch(out / TRIALS / latest["trial"] / "model"), partial)
     report(out)
 
 

@@ -3,28 +3,29 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
 import polars as pl
-from filelock import FileLock
 
 from lab.cluster.session import ray_session
+from lab.cluster.site import Site
 from lab.cluster.tasks import TaskPool
 from lab.data.catalogue import SCHEMA, describe
 from lab.data.frame import Frame
 from lab.data.journal import Journal
 from lab.data.store import Store
+from lab.locks import locked
 from lab.oracles.keys import structure_key
 from lab.oracles.ledger import Ledger
 from lab.oracles.oracle import Oracle
 from lab.oracles.steps import Start
 from lab.oracles.task import CALCULATIONS, Job, Receipt, Task, run_task
 from lab.studies.campaigns.tariff import Tariff
-from lab.studies.labelling import HOPELESS, Tally, hopeless
+from lab.studies.labelling import HOPELESS, Tally, hopeless, labelling_pool
 
 PATIENCE = 3.0  # times a usual label's duration, to wait for the last ones
 LEAST_PATIENCE = 15.0  # seconds; a worker may take that long to start
@@ -34,9 +35,10 @@ def key_of(frame: Frame) -> str:
     return str(frame.info["label_key"])
 
 
-def _timed(job: Job, task: Task) -> tuple[str, list[Receipt], float]:
-    began = time.monotonic()
-    return key_of(task.start.frame), run_task(job, task), time.monotonic() - began
+def _timed(locks: Path | None, job: Job, task: Task) -> tuple[str, list[Receipt], float]:
+    began, key = time.monotonic(), key_of(task.start.frame)
+    with locked(locks / key) if locks else nullcontext():
+        return key, run_task(job, task), time.monotonic() - began
 
 
 class Labeller:
@@ -48,11 +50,13 @@ class Labeller:
         store: Path,
         tariff: Tariff,
         stack: ExitStack,
+        site: Site,
         locks: Path | None,
     ) -> None:
-        """With `locks`, it labels in this process, beside others that share the store."""
-        self.oracle, self.tariff, self._stack, self._locks = oracle, tariff, stack, locks
-        self.job = Job.of(oracle, store)
+        """With `locks`, others share the store, and on one machine each has its own cores."""
+        self.oracle, self.tariff, self._stack, self._site = oracle, tariff, stack, site
+        self.job, self._work = Job.of(oracle, store), partial(_timed, locks)
+        self._is_local = self.job.queue or bool(locks and not site.needs)
         self._ledger = Ledger(Store(store), oracle, self.job)
         self.tally = Tally(has_worked=self._ledger.has_worked)
         self.labels: dict[str, Frame] = {}  # by key, rejected ones too
@@ -63,7 +67,9 @@ class Labeller:
     @cached_property
     def _pool(self) -> TaskPool[Task, tuple[str, list[Receipt], float]]:
         self._stack.enter_context(ray_session())
-        return self._stack.enter_context(TaskPool(_timed, self.job, self.oracle.cores))
+        return self._stack.enter_context(
+            labelling_pool(self._work, self.job, self.oracle, self._site.storage)
+        )
 
     def addressed(self, frame: Frame) -> Frame:
         key = structure_key(frame, self.job.method)
@@ -97,7 +103,7 @@ class Labeller:
         journal = Journal(self.job.store)
         unknown = [frame for key, frame in own.items() if key not in self.labels]
         found = (
-            next(journal.frames([key_of(frame)]), None) or self._ledger.recall(frame, {})
+            next(iter(journal.find(key_of(frame))), None) or self._ledger.recall(frame, {})
             for frame in unknown
         )
         self._note([label for label in found if label])
@@ -111,7 +117,7 @@ class Labeller:
         """Starts each label that the core-hours `left` cover. False if too few have come in."""
         missing = self.recall(frames := list(frames))
         waiting = deque(f for f in missing if self.job.queue or key_of(f) not in self.open)
-        is_local = self.job.queue or self._locks is not None
+        is_local = self._is_local
         while waiting:
             if not is_local and self.open and not (self.is_priced and self._pool.has_room):
                 self._collect()
@@ -120,7 +126,7 @@ class Labeller:
             needed = self.estimate(frame) if self.is_priced else 0.0
             if key_of(frame) in self.open or needed <= left():
                 self.open[key_of(frame)] = frame
-                self._start(frame, is_local)
+                self._start(frame)
         asked = {key_of(frame) for frame in frames} & {*self.open, *self.labels}
         while not is_local and (late := asked & set(self.open)):
             usual = median(self._durations or [0.0])
@@ -134,24 +140,21 @@ class Labeller:
     def finish(self) -> None:
         """Takes in what the user's queue has finished, or waits for what is running."""
         for frame in list(self.open.values()) if self.job.queue else ():
-            self._start(frame, is_local=True)
+            self._start(frame)
         while self.open and not self.job.queue:
             self._collect()
 
     def _folder(self, key: str) -> Path:
         return self.job.store / CALCULATIONS / key
 
-    def _start(self, frame: Frame, is_local: bool) -> None:
+    def _start(self, frame: Frame) -> None:
         # To a teacher model, a fidelity would be a request.
         bare = replace(frame, info={k: v for k, v in frame.info.items() if k != "fidelity"})
         task = Task(Start(bare, 0), self._ledger.references.of(frame), {})
-        if not is_local:
-            self._pool.submit(task)
-        elif self._locks is None:
-            self._receive(*_timed(self.job, task))
+        if self._is_local:
+            self._receive(*self._work(self.job, task))
         else:
-            with FileLock(self._locks / key_of(frame)):
-                self._receive(*_timed(self.job, task))
+            self._pool.submit(task)
 
     def _collect(self, timeout: float | None = None) -> bool:
         for result in (results := self._pool.results(timeout)):
@@ -162,7 +165,7 @@ class Labeller:
         self.tally.add(receipts)
         self.tally.has_worked |= not receipts  # another campaign had bought it
         self._durations.append(seconds)
-        self._note(list(Journal(self.job.store).frames([key])))
+        self._note(Journal(self.job.store).find(key))
         if not self.tally.has_worked and self.tally.errors >= HOPELESS:
             raise hopeless(self.tally, self.oracle, self.job.store)
 

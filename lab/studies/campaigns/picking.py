@@ -31,7 +31,6 @@ from lab.studies.campaigns.setting import Setting
 from lab.studies.driver import Driver
 from lab.studies.selecting import Chooser, unlabelled
 from lab.studies.study_data import StudyData
-from lab.training.hardware import Meter, best_device
 from strategies.effort import efforts
 from strategies.selection.registry import COMMITTEE, DEFAULT
 
@@ -46,15 +45,13 @@ class Picker:
         self.number = len(arm.rounds) - 1
         self.notes, self.seed = arm.rounds[-1].notes, seed_for(self.config.seed, self.number)
         self.paths, self.is_baseline = paths, arm is not setting.arms[0]
-        self.models = [
-            load_model(path).to(best_device(self.config.resources.gpus)) for path in paths
-        ]
+        self.models = [load_model(path).to(setting.site.device) for path in paths]
         select, cheap = self.config.select, self.config.cheap
         self.counts = [select.per_round if paths else select.first_round or select.per_round]
         self.counts += [cheap.per_round] if cheap else []
 
     def picks(self) -> list[Frame]:
-        meter = Meter(self.config.cost, self.models[0].device if self.models else None)
+        meter = self.setting.site.meter(self.config.cost)
         with tempfile.TemporaryDirectory(prefix="mlip-lab-") as scratch:
             library = Library(Path(scratch))
             labelled, held = self._known(library)
@@ -96,7 +93,7 @@ class Picker:
         known = [system for system, own in zip(systems, is_known, strict=True) if own]
         new = [system for system, own in zip(systems, is_known, strict=True) if not own]
         plain = [sampler.unbiased() for sampler in config.samplers]
-        driver = Driver(config.potential, config.at_once, config.resources.cores)
+        driver = Driver(config.potential, config.at_once, self.setting.site)
         if new and config.samplers and not config.potential:
             novel = rattled(new, sum(self.counts), self.seed)
         else:
@@ -138,7 +135,13 @@ class Picker:
             exponent = round(2 * self.setting.tariff.law.exponent) / 2
             models = self.models if method == COMMITTEE else self.models[:1]
             chooser = Chooser(
-                method, models, library, labelled, target if len(target) else None, self.seed
+                method,
+                models,
+                library,
+                labelled,
+                target if len(target) else None,
+                self.seed,
+                self.setting.site,
             )
             rows = chooser.choose(rows, count, rows["n_atoms"].cast(pl.Float64) ** exponent)
         return list(map(library.read, rows["frame_id"]))

@@ -6,11 +6,15 @@ from itertools import chain
 from math import inf
 from pathlib import Path
 
+from lab.cluster.site import Site
+from lab.cluster.storage import paths_in
 from lab.config.campaign import Campaign
 from lab.config.recipe import PRETRAIN
 from lab.data.frame import Frame
 from lab.data.sources import find
+from lab.data.store import Store
 from lab.files import digest, remove
+from lab.model_files.foundation import FOUNDATION_MODELS
 from lab.model_files.loading import load_model, locate_model, model_digest
 from lab.oracles.calculators import Emt, Xtb
 from lab.oracles.oracle import Oracle
@@ -71,6 +75,15 @@ class Plan:
         return self.config.model_dump(mode="json", include=names) | {"systems": self.identity}
 
     @property
+    def inputs(self) -> set[Path]:
+        """What workers read where it is. Other data reaches them through the output folder."""
+        data = self.config.data
+        sources = chain(data.train, data.replay, data.held_out_files)
+        stores = {f.path for source in sources for f in find(source.path) if Store.exists(f.path)}
+        model = [self.init.path] if self.init and self.config.init not in FOUNDATION_MODELS else []
+        return {*stores, *model, *paths_in([oracle.model_dump() for oracle in self.oracles])}
+
+    @property
     def identity(self) -> str:
         return digest([system.identity for system in self.systems])
 
@@ -84,16 +97,17 @@ class Plan:
 
 class Setting:
     def __init__(
-        self, plan: Plan, out: Path, log: Path, stack: ExitStack, locks: Path | None = None
+        self, plan: Plan, out: Path, log: Path, stack: ExitStack, site: Site, locks: Path | None
     ) -> None:
         """`out` has the stores and trials, which a sweep's campaigns share; `log` is one's own."""
         self.plan, self.config, self.out, self.log = plan, plan.config, out, log
+        self.site = site
         self.labellers = [
-            Labeller(oracle, out / STORE, Tariff(self.config.cost), stack, locks)
+            Labeller(oracle, out / STORE, Tariff(self.config.cost), stack, site, locks)
             for oracle in plan.oracles
         ]
         self.tariff = self.labellers[0].tariff
-        self.examiner = Labeller(plan.oracles[0], out / YARDSTICK, self.tariff, stack, locks)
+        self.examiner = Labeller(plan.oracles[0], out / YARDSTICK, self.tariff, stack, site, locks)
         self.examiner.job = replace(self.labellers[0].job, store=out / YARDSTICK)  # one process
         self.exclusions = Exclusions(out)
         self.is_limited = self.config.stop.core_hours is not None

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from lab.cluster.site import Site
 from lab.studies.campaigns.folder import outcome, require_same
 from lab.studies.campaigns.loop import run_campaign
 from lab.studies.campaigns.setting import Plan, Setting
@@ -16,6 +17,7 @@ def run_single(
     plan: Plan,
     out: Path,
     log: Path,
+    site: Site,
     tell: Callable[[dict[str, Any]], None],
     locks: Path | None = None,
 ) -> None:
@@ -28,7 +30,7 @@ def run_single(
         tell(outcome(setting, data, None))
 
     with ExitStack() as stack, threads(plan.config.resources.cores):
-        setting = Setting(plan, out, log, stack, locks)
+        setting = Setting(plan, out, log, stack, site, locks)
         require_same(setting)
         reason = run_campaign(setting, watch)
         tell(outcome(setting, seen, reason))

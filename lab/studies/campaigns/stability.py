@@ -3,6 +3,7 @@
 from itertools import cycle, islice
 from pathlib import Path
 
+from lab.cluster.site import Site
 from lab.evaluation.inference import knows
 from lab.model_files.loading import load_model
 from lab.studies.campaigns.candidates import seed_for
@@ -15,7 +16,7 @@ from strategies.samplers.md import Dynamics
 from strategies.samplers.walker import Walker
 
 
-def stable_share(plan: Plan, path: Path) -> float | None:
+def stable_share(plan: Plan, site: Site, path: Path) -> float | None:
     """Of walkers that are the same in every round. A system that the model cannot run fails."""
     config, own = plan.config, plan.config.stability
     if not own.steps:
@@ -34,7 +35,7 @@ def stable_share(plan: Plan, path: Path) -> float | None:
         for turn, place in enumerate(islice(cycle(order), own.walkers))
         if knows(model, plan.systems[place].atoms)
     ]
-    move(walkers, Driver(str(path), config.at_once, config.resources.cores))
+    move(walkers, Driver(str(path), config.at_once, site))
     return sum(map(_is_stable, walkers)) / own.walkers
 
 

@@ -3,17 +3,20 @@
 import logging
 import sys
 from collections import deque
-from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from lab.cluster.session import usable_cores
-from lab.cluster.tune import Job, run_jobs
+from lab.cluster.capacity import settled
+from lab.cluster.session import dashboard_hint
+from lab.cluster.site import Site, here, is_spread, on_ray
+from lab.cluster.tune import CRASHED, Job, run_jobs
 from lab.config.campaign import Campaign
 from lab.files import digest, read_record, remove, write_record
 from lab.oracles.isolation import Setting
+from lab.reporting.dashboards import how_to_open
 from lab.reporting.text import recipe_name
 from lab.studies.campaigns.folder import final_row, opened_folder, write_results
 from lab.studies.campaigns.setting import Plan
@@ -22,7 +25,7 @@ from lab.studies.searches import Point, extremes, search_for
 from models.errors import InputError
 
 log = logging.getLogger(__name__)
-OUTCOME = "outcome.json"
+OUTCOME, LOCKS = "outcome.json", ".locks"
 NOTHING: dict[str, Any] = {
     "rows": [],
     "sets": {},
@@ -37,6 +40,7 @@ class Shared(NamedTuple):
     config: Campaign
     out: Path
     user: Setting  # whose folder and import path an oracle may need
+    site: Site
 
     def log(self, changes: dict[str, Any]) -> Path:
         return self.out / "campaigns" / digest(changes)
@@ -50,44 +54,40 @@ def sweep_campaigns(config: Campaign, out: Path) -> None:
     fixed = own.model_copy(
         update={"samplers": samplers, "potential": own.potential or base.stand_in}
     )
-    resources = config.resources.model_copy(update={"cores": config.resources.cores or 1})
-    shared = Shared(
-        config.model_copy(update={"yardstick": fixed, "resources": resources}),
-        out,
-        Setting.here(base.oracles[0]),
+    config, is_remote = (
+        config.model_copy(update={"yardstick": fixed}).on_workers(),
+        is_spread(config.resources),
     )
-    plans = [Plan.of(shared.config.changed(point)) for point in extremes(config)]
-    cores = max(resources.cores or 1, *(oracle.cores for plan in plans for oracle in plan.oracles))
-    with opened_folder(out, plans):
-        schedule = _Schedule(shared)
-        (out / "locks").mkdir(exist_ok=True)
-        run_jobs(_run, shared, schedule, out / "tune", cores, resources.gpus, usable_cores())
-        remove(out / "locks")
+    plans = [Plan.of(config.changed(point)) for point in extremes(config)]
+    inputs = {path for plan in plans for path in plan.inputs}
+    with opened_folder(out, plans), on_ray(config.resources, out, inputs) as site:
+        assert site.needs
+        needs = site.needs
+        if not is_remote:  # each campaign then labels in its own process
+            cores = max(needs.cores, *(oracle.cores for plan in plans for oracle in plan.oracles))
+            needs = settled("A campaign", 1, cores, needs.gpus, "cores")
+        log.info("%s", how_to_open(out, dashboard_hint(), has_search=True))
+        inner = site if is_remote else here(config.resources)
+        schedule = _Schedule(shared := Shared(config, out, Setting.here(base.oracles[0]), inner))
+        run_jobs(_run, shared, schedule, needs, site.storage, coordinates=is_remote)
+        remove(out / LOCKS)
     if len(schedule.failures) == len(schedule.outcomes):
         raise InputError(f"Every campaign failed. The first: {schedule.failures[0]}")
 
 
-def _run(
-    shared: Shared, changes: dict[str, Any], tell: Callable[[dict[str, Any]], None]
-) -> dict[str, Any]:
-    path = shared.log(changes) / OUTCOME
-
-    def note(outcome: dict[str, Any]) -> None:
-        write_record(path, outcome)
-        if row := final_row(outcome):
-            tell({name: row[name] for name in ("round", "cost", "val_force_mae")})
-
+def _run(shared: Shared, job: Job) -> None:
+    path = shared.log(job.settings) / OUTCOME
     remove(path)
     try:
         # Our packages are imported by now, so a `models` of the user's hides nothing.
         sys.path[:] = dict.fromkeys([*shared.user.import_path, *sys.path])
         with chdir(shared.user.folder):
-            plan = Plan.of(shared.config.changed(changes))
-            run_single(plan, shared.out, path.parent, note, shared.out / "locks")
+            plan = Plan.of(shared.config.changed(job.settings))
+            note = partial(write_record, path)
+            run_single(plan, shared.out, path.parent, shared.site, note, shared.out / LOCKS)
     except Exception as error:  # one campaign's failure is a result, and the sweep goes on
         so_far = read_record(path) if path.exists() else NOTHING
         write_record(path, {**so_far, "ended_by": None, "error": str(error) or repr(error)})
-    return {}
 
 
 class _Schedule:
@@ -107,7 +107,9 @@ class _Schedule:
 
     def _jobs(self, point: Point) -> list[Job]:
         each = ({**point, "seed": seed} for seed in self.config.all_seeds)
-        return [Job(digest(changes), changes) for changes in each]
+        return [
+            Job(digest(changes), recipe_name(changes, list(changes)), changes) for changes in each
+        ]
 
     def next_job(self) -> Job | None:
         if not self.waiting and not self.searched:
@@ -117,20 +119,17 @@ class _Schedule:
         return self.waiting.popleft() if self.waiting else None
 
     def job_ended(self, job: Job, crashed: bool) -> None:
-        path, name = (
-            self.shared.log(job.settings) / OUTCOME,
-            recipe_name(job.settings, list(job.settings)),
-        )
+        path, name = self.shared.log(job.settings) / OUTCOME, job.name
         outcome = {**NOTHING, "ended_by": None, **(read_record(path) if path.exists() else {})}
         if not outcome["ended_by"]:
-            self.failures.append(outcome.get("error", "its process died, twice"))
+            self.failures.append(outcome.get("error", CRASHED))
             outcome["ended_by"] = "failure"
             outcome["cautions"] = [f"The campaign with {name} failed: {self.failures[-1]}"]
         point = {key: value for key, value in job.settings.items() if key != "seed"}
-        self.outcomes[job.name] = outcome
+        self.outcomes[job.key] = outcome
         write_results(self.shared.out, self.config, list(self.outcomes.values()))
         log.info("%s: ended by %s.", name, outcome["ended_by"])
-        seeds = [self.outcomes.get(each.name) for each in self._jobs(point)]
+        seeds = [self.outcomes.get(each.key) for each in self._jobs(point)]
         if all(seeds):
             rows = [row for each in seeds if each and (row := final_row(each))]
             means = [fmean(row[key] for row in rows) for key in ("cost", "val_force_mae") if rows]

@@ -1,7 +1,6 @@
 """The data that a campaign starts with: the user's, and a validation set that never changes."""
 
 import logging
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -35,11 +34,11 @@ def with_yardstick(setting: Setting, library: Library) -> Campaign | None:
     if not record.has_picked:
         for source in config.data.held_out_files:  # a file that cannot be read must cost nothing
             library.open(source.path, source.options)
-        began = time.process_time()
+        meter = setting.site.meter(config.cost)
         frames = [*map(without_labels, probes.values()), *_proposed(setting)]
         for frame, place in zip(frames, probes, strict=False):
             frame.info[PROBE] = place
-        record.notes.core_hours["sampling"] = (time.process_time() - began) / 3600
+        record.notes.core_hours["sampling"] = meter.lap()
         record.pick(list(map(examiner.addressed, frames)))
     if record.notes.labels is None:
         share = BUDGET_SHARE * (config.stop.core_hours or np.inf)
@@ -84,7 +83,7 @@ def _proposed(setting: Setting) -> list[Frame]:
     systems = [shaken(system, SEED) for system in systems] if samplers else systems
     potential = own.potential or setting.plan.stand_in
     if potential or not any(sampler.needs_potential for sampler in samplers):
-        driver = Driver(potential, config.at_once, config.resources.cores)
+        driver = Driver(potential, config.at_once, setting.site)
         frames = [
             f for f in sampled(samplers, systems, driver, SEED, {}) if "stopped_by" not in f.info
         ]
