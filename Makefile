@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 
-.PHONY: demo test test-slow lint lock
+.PHONY: demo test test-slow test-cluster test-gpu wheel lint lock
 
 demo: .venv/installed  ## a small sweep on real DFT data, into demo/
 	$(BIN)/lab demo --out demo
@@ -11,7 +11,19 @@ test: .venv/developing  ## the quick tests
 	$(BIN)/pytest -m "not slow"
 
 test-slow: .venv/developing  ## the end-to-end tests
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m "slow and not cluster"
+
+test-cluster: .venv/developing  ## jobs on two Ray nodes in network namespaces; needs root
+	$(BIN)/pytest -m cluster
+
+test-gpu: .venv/developing  ## CUDA against the CPU, and its step time beside mace-torch's
+	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch sees no GPU")'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.speed --device cuda
+
+wheel: .venv/installed  ## into dist/, for ray_cluster.yaml
+	rm -rf dist
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 lint: .venv/developing
 	$(BIN)/ruff check .

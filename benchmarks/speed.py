@@ -42,22 +42,28 @@ def in_turns(*functions, repeats):
         for function, record in zip(functions, times, strict=True):
             start = time.perf_counter()
             function()
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
             if turn >= 3:  # TorchScript optimises during its first calls
                 record.append(1000 * (time.perf_counter() - start))
     return [median(record) for record in times]
 
 
-def compare(structures, channels, dtype, repeats, library):
+def compare(structures, channels, dtype, repeats, library, device):
     ours = new_model(structures, channels=channels, dtype=dtype)
-    theirs = to_mace_torch(ours, Condition(), getattr(torch, dtype))
+    theirs = to_mace_torch(ours, Condition(), getattr(torch, dtype)).to(device)
     with default_dtype(dtype):
-        whole = mace_input(structures, theirs)
-        quarters = [mace_input(structures[i::4], theirs) for i in range(4)]
+        batches = structures, *(structures[i::4] for i in range(4))
+        whole, *quarters = (
+            {key: value.to(device) for key, value in mace_input(own, theirs).items()}
+            for own in batches
+        )
     expected = theirs(dict(whole))["forces"].detach()
     torch.testing.assert_close(
         ours(batch_of(structures, ours.cutoff)).forces.to(expected), expected, atol=1e-4, rtol=1e-4
     )
 
+    ours.to(device)
     ours_ms, *theirs_ms = in_turns(
         lambda: lab.predict(ours, structures),
         lambda: theirs(dict(whole)),
@@ -67,7 +73,9 @@ def compare(structures, channels, dtype, repeats, library):
     forces = min(theirs_ms), ours_ms
 
     settings, adam = TrainSettings(learning_rate=1e-4), torch.optim.Adam(theirs.parameters(), 1e-4)
-    optimizer = Optimizer(ours, settings, torch.arange(len(ours.domain.elements)), pretrained=False)
+    optimizer = Optimizer(
+        ours, settings, torch.arange(len(ours.domain.elements), device=device), pretrained=False
+    )
     steps = iter(range(10, 10_000))
     ase.io.write(file := library.scratch / "batch.traj", structures)
     frames = library.open([file], ReadOptions())
@@ -93,6 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--channels", type=int, nargs="+", default=[32, 64, 128])
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
@@ -112,7 +121,9 @@ def main():
         for channels in options.channels:
             with tempfile.TemporaryDirectory() as scratch:
                 structures, library = ase.io.read(data(path), frames), Library(Path(scratch))
-                pairs = compare(structures, channels, options.dtype, options.repeats, library)
+                pairs = compare(
+                    structures, channels, options.dtype, options.repeats, library, options.device
+                )
             row(name, channels, *(cell for a, b in pairs for cell in (round(a), round(b), a / b)))
 
 

@@ -15,11 +15,15 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_ST
 (umask 077 && echo "$RAY_AUTH_TOKEN" > "ray-token-$SLURM_JOB_ID")
 trap 'rm -f "ray-token-$SLURM_JOB_ID"' EXIT
 
+# Ray's own folder, /tmp/ray, may be another user's.
+export RAY_TMPDIR="${RAY_TMPDIR:-/tmp/ray-$SLURM_JOB_ID}"
+
 # This script runs on the first node, which becomes the head.
 port=$((20000 + SLURM_JOB_ID % 10000))
-export RAY_ADDRESS="$SLURMD_NODENAME:$port"
+address=$(python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "$SLURMD_NODENAME")
 own=(--num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}")
-ray start --head --port="$port" --dashboard-host=127.0.0.1 --temp-dir="/tmp/ray-$SLURM_JOB_ID" "${own[@]}"
+ray start --head --port="$port" --node-ip-address="$address" --dashboard-host=127.0.0.1 "${own[@]}"
+export RAY_ADDRESS="$address:$port"
 
 if ((others = SLURM_JOB_NUM_NODES - 1)); then
   # A node that fails must not take the others with it.

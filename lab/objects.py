@@ -6,6 +6,7 @@ truth, and a path's URL can be read from the path itself, on any node.
 
 import os
 import re
+import shutil
 import time
 import uuid
 import zlib
@@ -25,7 +26,7 @@ Item = TypeVar("Item")
 MIRROR = "mlip-lab-objects"
 SCHEMES = "s3", "gs"
 PARTIAL = ".partial-"
-AT_ONCE = 16  # transfers
+AT_ONCE, BLOCK = 16, 1 << 22  # transfers, and bytes
 SETTLED = 10.0  # seconds; times are coarse, so a younger object may change and keep its time
 # Folders that only people read, by a file that stands beside them.
 UNREAD = {"calculations": "lab-store.json", "tensorboard": "study.json"}
@@ -133,8 +134,11 @@ def _download(file: Path, entry: Any) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}")
     try:
-        with remote(file)[0].open_input_stream(entry.path, compression=None) as source:
-            source.download(str(partial))
+        with (
+            remote(file)[0].open_input_stream(entry.path, compression=None) as source,
+            partial.open("wb") as own,
+        ):
+            shutil.copyfileobj(source, own, BLOCK)
         if time.time_ns() - entry.mtime_ns > SETTLED * 1e9:
             os.utime(partial, ns=(entry.mtime_ns, entry.mtime_ns))
         partial.replace(file)
@@ -152,7 +156,7 @@ def publish(source: Path, path: Path) -> None:
     def upload(file: Path) -> None:
         system, name = remote(path / file.relative_to(source))
         with file.open("rb") as own, system.open_output_stream(name, compression=None) as target:
-            target.upload(own)
+            shutil.copyfileobj(own, target, BLOCK)
 
     files = [file for file in (source, *source.rglob("*")) if file.is_file()]
     for is_record in (False, True):

@@ -26,9 +26,10 @@ def can_make_nodes():
     return not subprocess.run(trial, check=False, capture_output=True).returncode
 
 
-def until(condition, seconds=300):
+def until(condition, seconds=300, job=None):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
+        assert job is None or job.poll() is None, job.stdout.read()
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.2)
     return result
@@ -116,7 +117,8 @@ class Cluster:
             "ip link add eth0 address 02:00:00:00:00:01 type bridge;"
             f" ip addr add {HEAD}/24 dev eth0; ip link set eth0 up",
         )
-        self._start_ray(self.head, HEAD, "--head", *head)
+        if head:
+            self._start_ray(self.head, HEAD, "--head", *head)
 
     def _node(self):
         node = Node(self.private, self.environment)
@@ -146,7 +148,17 @@ class Cluster:
         self.head.python("import boto3; boto3.client('s3').create_bucket(Bucket='lab'); answer = 0")
 
     def submit(self, *command, options=(), cwd="/"):
-        words = "ray", "job", "submit", "--address", DASHBOARD, *options, "--", *command
+        words = (
+            "ray",
+            "job",
+            "submit",
+            "--log-color=false",
+            "--address",
+            DASHBOARD,
+            *options,
+            "--",
+            *command,
+        )
         return self.head.start(*words, cwd=cwd)
 
     def actors(self, kind):

@@ -12,7 +12,7 @@ import pytest
 import lab
 from lab.data.store import Store
 from tests.nodes import HEAD, Cluster, can_make_nodes, ended, until
-from tests.samples import TINY
+from tests.samples import ROOT, TINY
 from tests.test_campaign import QUICK
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
@@ -44,7 +44,7 @@ def written(folder, config):
 
 
 def weights(path):
-    return {name: value.tolist() for name, value in lab.load_model(path).state_dict().items()}
+    return [weight.tolist() for weight in lab.load_model(path).parameters()]
 
 
 def table_at(cluster, url):
@@ -168,11 +168,11 @@ def test_a_sweep_outlives_a_worker_then_a_node(cluster, recipe, tmp_path):
         tmp_path / "out",
         cluster.workers[-1],
     )
-    until(lambda: is_training(out, 1))
+    until(lambda: is_training(out, 1), job=job)
     (rank,) = worker.processes("ray::RayTrainWorker")
     worker.run("kill", "-9", rank)
     assert not list(out.glob("trials/*/trial.json"))
-    until(lambda: is_training(out, 2))
+    until(lambda: is_training(out, 2), job=job)
     worker.kill()
     assert len(list(out.glob("trials/*/trial.json"))) == 1
     cluster.add_worker()
@@ -182,7 +182,7 @@ def test_a_sweep_outlives_a_worker_then_a_node(cluster, recipe, tmp_path):
 
 def test_a_sweep_outlives_its_driver(cluster, recipe, tmp_path):
     job, out = cluster.submit(*(command := long_sweep(recipe, tmp_path))), tmp_path / "out"
-    until(lambda: is_training(out, 2))
+    until(lambda: is_training(out, 2), job=job)
     (first,) = out.glob("trials/*/trial.json")
     finished = first.stat().st_mtime_ns
     cluster.head.run("kill", "-9", *cluster.head.processes("bin/lab sweep"))
@@ -202,7 +202,7 @@ def test_a_campaign_loses_no_label_to_a_worker_a_node_or_its_driver(place, clust
     worker = cluster.workers[-1]
 
     def after(count):
-        until(lambda: (tmp_path / "calls").exists() and len(calls(tmp_path)) >= count)
+        until(lambda: (tmp_path / "calls").exists() and len(calls(tmp_path)) >= count, job=job)
 
     after(7)
     worker.run("kill", "-9", *until(lambda: worker.processes("ray::label by")))
@@ -263,3 +263,17 @@ def test_a_request_waits_for_the_autoscaler_unless_it_can_never_be_met(recipe, t
         assert "needs 3 workers, each with 1 core" in log and "cannot add enough" in log
         log = ended(cluster.submit(*command, "resources.workers=2"))
         assert "Waiting for the autoscaler" in log and "Step 10 of 10" in log
+
+
+def test_the_slurm_script_runs_its_command_on_a_ray_and_keeps_the_status(recipe, tmp_path):
+    """On one node, with the variables that Slurm would set."""
+    job = {"JOB_ID": "7", "JOB_NUM_NODES": "1", "CPUS_PER_TASK": "1"}
+    settings = {f"SLURM_{name}": value for name, value in job.items()} | {"SLURMD_NODENAME": HEAD}
+    with ExitStack() as stack:
+        head = Cluster(stack, head=None, settings=settings).head
+        command = "lab", "train", written(tmp_path, recipe), "resources.workers=2", "--out", "out"
+        with (tmp_path / "log").open("w") as log:
+            script = head.start(ROOT / "deploy" / "slurm.sh", *command, cwd=tmp_path, stdout=log)
+        assert script.wait(300) == 2
+    assert "but Ray has 1 node with 1 core" in (tmp_path / "log").read_text()
+    assert not list(tmp_path.glob("ray-token-*"))

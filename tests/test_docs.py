@@ -16,7 +16,7 @@ from strategies.section import Section
 from tests.samples import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = "configuration", "proposing", "labelling", "selection", "campaigns"
+REFERENCE = "configuration", "proposing", "labelling", "selection", "campaigns", "clusters"
 BLOCK = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 

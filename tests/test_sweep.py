@@ -196,14 +196,16 @@ def test_after_kill_9_no_finished_trial_runs_again(slab_file, tmp_path, cli):
 
 
 @pytest.mark.slow
-def test_a_sweep_talks_to_loopback_only(slab_file, tmp_path):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_sweep_talks_to_loopback_only(workers, slab_file, tmp_path):
     """In a network namespace of its own, so that a failure reaches nothing either."""
     if (
         not shutil.which("strace")
         or subprocess.run(["unshare", "-n", "true"], check=False).returncode
     ):
         pytest.skip("needs strace and the right to make a network namespace")
-    config = config_file(tmp_path, slab_file, space={"compose.n_slabs": [1, 2]})
+    space = {"compose.n_slabs": [2, 1][: 3 - workers]}
+    config = config_file(tmp_path, slab_file, space=space, resources={"workers": workers})
     trace = [
         "strace",
         "-f",

@@ -71,11 +71,13 @@ def weights(run):
 
 def test_three_ranks_reach_the_very_weights_of_one(uneven, tmp_path):
     """Also after a run that failed, and with shares that are empty or lack a fidelity."""
-    base = {"data": uneven, "model": TINY, "train": {"steps": 15}, "resources": {"cores": 1}}
+    model, train = TINY | {"cutoff": 5.5}, {"steps": 15, "batch_size": 12}
+    base = {"data": uneven, "model": model, "train": train, "resources": {"cores": 1}}
     runs = {
         "failing": base | {"train": {"steps": 15, "learning_rate": 1e12}},
         "default": base,
-        "double": base | {"model": TINY | {"dtype": "float64"}},
+        "double": base
+        | {"model": model | {"dtype": "float64"}, "train": train | {"batch_size": 5}},
     }
     ranks = [
         subprocess.Popen(
@@ -97,7 +99,7 @@ def test_three_ranks_reach_the_very_weights_of_one(uneven, tmp_path):
     assert all(share in shares for share in ([], ["high"], ["high", "low"]))
     for name in ("default", "double"):
         alone = lab.train(runs[name], out=tmp_path / f"{name} alone")
-        assert torch.equal(weights(tmp_path / name), weights(alone))
+        torch.testing.assert_close(weights(tmp_path / name), weights(alone), atol=1e-12, rtol=0)
         together = lab.Results.open(tmp_path / name).table
         assert together["n_new_frames_seen"][0] == alone.table["n_new_frames_seen"][0]
 

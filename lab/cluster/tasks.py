@@ -1,5 +1,6 @@
 """Runs a function on many items as Ray tasks, and hands back each result as it comes."""
 
+import pickle
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, Self, TypeVar
 
@@ -46,10 +47,21 @@ def lost(error: Exception) -> InputError:
     )
 
 
-def _guarded(common: tuple[Callable[[Any, Any], Any], Any, Storage | None], item: Any) -> Any:
+def _guarded(common: tuple[Callable[[Any, Any], Any], Any, Storage | None], item: bytes) -> bytes:
     work, shared, storage = common
     require_storage(storage)
-    return work(shared, item)
+    return _packed(work(shared, pickle.loads(item)))
+
+
+def _packed(value: Any) -> bytes:
+    """Left to Ray, its arrays would arrive read-only."""
+    from ray import cloudpickle
+
+    return bytes(cloudpickle.dumps(value))
+
+
+def _unpacked(task: Any) -> Any:
+    return pickle.loads(result_of(task))
 
 
 class TaskPool(Generic[Item, Result]):
@@ -83,14 +95,14 @@ class TaskPool(Generic[Item, Result]):
         return len(self.running) < QUEUED * self._room()
 
     def submit(self, item: Item) -> None:
-        self.running.append(self._remote.remote(self._common, item))
+        self.running.append(self._remote.remote(self._common, _packed(item)))
 
     def results(self, timeout: float | None = None) -> list[Result]:
         """The next one, or none if `timeout` seconds pass."""
         import ray
 
         done, self.running = ray.wait(self.running, timeout=timeout)
-        return list(map(result_of, done))
+        return list(map(_unpacked, done))
 
     def each(self, items: Iterable[Item]) -> Generator[Result, None, None]:
         """In the order of their ending."""
@@ -106,7 +118,7 @@ class TaskPool(Generic[Item, Result]):
         with self:
             for item in items:
                 while not self.has_room:
-                    yield result_of(self.running.pop(0))
+                    yield _unpacked(self.running.pop(0))
                 self.submit(item)
             while self.running:
-                yield result_of(self.running.pop(0))
+                yield _unpacked(self.running.pop(0))

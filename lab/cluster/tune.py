@@ -81,8 +81,10 @@ def run_jobs(
 
     with environment(SETTINGS), _silenced(), tempfile.TemporaryDirectory() as scratch:
         resources = tune.PlacementGroupFactory([_beside_us() if coordinates else needs.bundle])
+        trainable = tune.with_resources(tune.with_parameters(Trial, shared=shared), resources)
+        trainable.__name__ = Trial.__name__  # for the dashboard, in place of a wrapper's
         tune.Tuner(
-            tune.with_resources(tune.with_parameters(Trial, shared=shared), resources),
+            trainable,
             tune_config=tune.TuneConfig(
                 search_alg=ScheduleSearcher(schedule, needs),
                 num_samples=-1,

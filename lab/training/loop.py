@@ -73,9 +73,11 @@ class Training:
                 progress.cpu_seconds += time.process_time() + team.others_cpu_seconds - cpu
                 progress.wall_seconds += (seconds := time.perf_counter() - wall)
                 progress.rank_seconds += team.size * seconds
-                if progress.step in checks and report(progress) and progress.step < steps:
-                    self._save()
-                    break
+                if progress.step in checks:
+                    progress.history[-1]["seconds"] = progress.wall_seconds
+                    if report(progress) and progress.step < steps:
+                        self._save()
+                        break
                 if time.perf_counter() - saved > CHECKPOINT_SECONDS:
                     self._save()
                     saved = time.perf_counter()
