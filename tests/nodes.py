@@ -118,16 +118,16 @@ class Cluster:
             f" ip addr add {HEAD}/24 dev eth0; ip link set eth0 up",
         )
         if head:
-            self._start_ray(self.head, HEAD, "--head", *head)
+            self.start_ray(self.head, HEAD, "--head", *head)
 
     def _node(self):
         node = Node(self.private, self.environment)
         self.stack.callback(node.kill)
         return node
 
-    def _start_ray(self, node, address, *options):
+    def start_ray(self, node, address, *options, env=()):
         memory = "--object-store-memory=200000000", "--memory=4000000000"
-        node.run("ray", "start", f"--node-ip-address={address}", *memory, *options)
+        node.run("ray", "start", f"--node-ip-address={address}", *memory, *options, env=env)
 
     def add_worker(self, *options):
         node, number = self._node(), len(self.workers) + 2
@@ -137,7 +137,7 @@ class Cluster:
         subprocess.run([*pair, "netns", node.pid], check=True)
         self.head.run("ip", "link", "set", link, "master", "eth0", "up")
         node.run("sh", "-ec", f"ip addr add {node.address}/24 dev eth0; ip link set eth0 up")
-        self._start_ray(node, node.address, f"--address={HEAD}:6379", "--num-cpus=1", *options)
+        self.start_ray(node, node.address, f"--address={HEAD}:6379", "--num-cpus=1", *options)
         return node
 
     def serve_s3(self, log):
@@ -172,6 +172,41 @@ class Cluster:
         return self.head.python(
             f"import ray; ray.init('{HEAD}:6379'); answer = ray.available_resources().get('CPU', 0)"
         )
+
+
+def autoscaling(stack, folder, resources, most):
+    """A head without cores. Ray's own stand-in for a cloud starts the nodes, as its processes."""
+    head_id, kind = "f" * 51 + "00000", {"node_config": {}, "min_workers": 0}
+    provider = {  # by its module, as Ray's wheel lacks the defaults that go with its name
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "gcs_address": f"{HEAD}:6379",
+        "head_node_id": head_id,
+    }
+    switches = "use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"
+    stages = "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
+    cloud = {
+        "cluster_name": "test",
+        "max_workers": most,
+        "provider": provider | dict.fromkeys((*switches, "launch_multiple"), True),
+        "available_node_types": {
+            "ray.head.default": kind | {"resources": {"CPU": 0}, "max_workers": 0},
+            "worker": kind | {"resources": resources, "max_workers": most},
+        },
+        "head_node_type": "ray.head.default",
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "initialization_commands": [],
+        **{f"{stage}_commands": [] for stage in stages},
+    }
+    (folder / "cloud.yaml").write_text(json.dumps(cloud))
+    settings = dict.fromkeys(("RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2"), "1")
+    cluster = Cluster(stack, head=None, settings=settings)
+    names = dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)
+    options = "--head", "--num-cpus=0", f"--autoscaling-config={folder / 'cloud.yaml'}"
+    cluster.start_ray(cluster.head, HEAD, *options, env=names)
+    return cluster
 
 
 def ended(job, status=0):

@@ -11,7 +11,7 @@ import pytest
 
 import lab
 from lab.data.store import Store
-from tests.nodes import HEAD, Cluster, can_make_nodes, ended, until
+from tests.nodes import HEAD, Cluster, autoscaling, can_make_nodes, ended, until
 from tests.samples import ROOT, TINY
 from tests.test_campaign import QUICK
 
@@ -233,31 +233,8 @@ def test_a_trial_that_is_stopped_early_frees_its_cores(cluster, recipe, tmp_path
 
 
 def test_a_request_waits_for_the_autoscaler_unless_it_can_never_be_met(recipe, tmp_path):
-    """Ray's own stand-in for a cloud starts the nodes, as processes on the head."""
-    types = {
-        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-        "small": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
-    }
-    cloud = {
-        "cluster_name": "test",
-        "max_workers": 2,
-        "provider": {"type": "fake_multinode", "use_node_id_as_ip": True},
-        "available_node_types": types,
-        "head_node_type": "head",
-        "auth": {},
-    }
-    cloud["provider"] |= {"disable_node_updaters": True, "disable_launch_config_check": True}
-    (tmp_path / "cloud.yaml").write_text(json.dumps(cloud))
-    settings = {
-        "RAY_FAKE_CLUSTER": "1",
-        "RAY_enable_autoscaler_v2": "1",
-        "RAY_CLOUD_INSTANCE_ID": "f" * 51 + "00000",
-        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": "f" * 51 + "00000",
-        "RAY_NODE_TYPE_NAME": "head",
-    }
     with ExitStack() as stack:
-        head = "--num-cpus=0", f"--autoscaling-config={tmp_path / 'cloud.yaml'}"
-        cluster = Cluster(stack, head, settings)
+        cluster = autoscaling(stack, tmp_path, {"CPU": 1}, most=2)
         command = "lab", "train", written(tmp_path, recipe), "--out", tmp_path / "out"
         log = ended(cluster.submit(*command, "resources.workers=3"), status=1)
         assert "needs 3 workers, each with 1 core" in log and "cannot add enough" in log

@@ -13,6 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lab
+from lab.cluster import capacity
+from lab.cluster.capacity import Needs
 from lab.data.dataset import opened
 from lab.training.batching import balanced
 from lab.training.examples import Examples
@@ -139,3 +141,21 @@ def test_a_gpu_trains_as_the_cpu_does(uneven, tmp_path):
     cpu, gpu = (lab.train(config, f"resources.gpus={n}", out=tmp_path / str(n)) for n in (0, 1))
     assert gpu.table["train_gpu_hours"][0] > cpu.table["train_gpu_hours"][0] == 0
     torch.testing.assert_close(weights(gpu), weights(cpu), atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("needs", "expected"),
+    [
+        (Needs(), 20),
+        (Needs(workers=2, cores=5), 1),
+        (Needs(cores=9), 0),
+        (Needs(gpus=0.25), 12),
+        (Needs(gpus=0.4), 6),  # not 7: no share spans two cards
+        (Needs(cores=4, gpus=0.1), 4),
+        (Needs(workers=2, gpus=1), 1),
+    ],
+)
+def test_runs_are_packed_node_by_node_and_card_by_card(needs, expected, monkeypatch):
+    nodes = {"CPU": 8, "GPU": 2}, {"CPU": 8, "GPU": 1}, {"CPU": 4}, {"memory": 1}
+    monkeypatch.setattr(capacity, "live_nodes", lambda: [{"Resources": own} for own in nodes])
+    assert capacity.slots(needs) == expected
