@@ -45,11 +45,19 @@ def located(given: PathLike) -> Path:
     if not is_url(given):
         return Path(given).expanduser()
     scheme, _, rest = str(given).partition("://")
-    if scheme.lower() not in SCHEMES or not re.match(r"\w", rest) or ".." in rest.split("/"):
+    if (
+        scheme.lower() not in SCHEMES
+        or not re.match(r"\w[\w.-]*(/|$)", rest)
+        or ".." in rest.split("/")
+    ):
         raise InputError(
             f"{given}: give a path, or a URL like s3://bucket/name or gs://bucket/name."
         )
-    return cache_home() / MIRROR / scheme.lower() / rest
+    if (mirror := cache_home() / MIRROR).is_symlink():  # the path would no longer tell its URL
+        raise InputError(
+            f"{mirror} is a link. Remove it, and set XDG_CACHE_HOME to move the cache."
+        )
+    return mirror / scheme.lower() / rest
 
 
 def is_mirrored(path: Path) -> bool:
@@ -95,7 +103,7 @@ def listing(path: Path) -> dict[Path, Any]:
 def fetch(path: Path, once: bool = False) -> Path:
     """Makes a mirrored file, folder or glob what the object store has. Others are left alone.
 
-    `once` is for a file that never changes.
+    With `once`, what is here already stays as it is.
     """
     if not is_mirrored(path):
         return path
@@ -134,11 +142,8 @@ def _download(file: Path, entry: Any) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}")
     try:
-        with (
-            remote(file)[0].open_input_stream(entry.path, compression=None) as source,
-            partial.open("wb") as own,
-        ):
-            shutil.copyfileobj(source, own, BLOCK)
+        while not _copied(remote(file)[0], entry.path, partial):
+            pass
         if time.time_ns() - entry.mtime_ns > SETTLED * 1e9:
             os.utime(partial, ns=(entry.mtime_ns, entry.mtime_ns))
         partial.replace(file)
@@ -146,6 +151,24 @@ def _download(file: Path, entry: Any) -> None:
         file.unlink(missing_ok=True)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copied(system: Any, name: str, target: Path) -> bool:
+    """False if the object changed meanwhile. PyArrow would cut the new one to the old length."""
+
+    def is_same() -> bool:
+        with system.open_input_file(name) as again:
+            return bool(again.metadata() == before)
+
+    with system.open_input_file(name) as source, target.open("wb") as own:
+        before = source.metadata()
+        try:
+            shutil.copyfileobj(source, own, BLOCK)
+        except OSError:
+            if is_same():
+                raise
+            return False
+    return is_same()
 
 
 def publish(source: Path, path: Path) -> None:

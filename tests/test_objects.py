@@ -1,5 +1,7 @@
 """URLs in place of paths, against an S3 server on loopback."""
 
+import json
+import random
 import threading
 import uuid
 
@@ -156,6 +158,7 @@ def test_nodes_that_race_for_a_lock_take_turns(bucket, move_to, monkeypatch):
     [
         ("https://example.org/a.xyz", "give a path, or a URL like s3://"),
         ("s3://", "give a path"),
+        ("s3://my bucket*/a.xyz", "give a path"),
         ("s3://bucket/../../a.xyz", "give a path"),
         ("{bucket}/absent.xyz", "{bucket}/absent.xyz: no such file"),
         ("s3://absent/a.xyz", "s3://absent/a.xyz"),
@@ -165,6 +168,44 @@ def test_bad_urls_are_named(url, message, bucket, cli):
     result = cli("info", url.format(bucket=bucket.url))
     assert result.returncode == 2 and message.format(bucket=bucket.url) in result.stderr
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_an_object_that_keeps_changing_is_never_read_torn(bucket):
+    path, ended = located(f"{bucket.url}/record"), threading.Event()
+
+    def write():
+        while not ended.wait(0.02):
+            bucket.put("record", b"[%d]" % random.getrandbits(random.randint(40, 400)))
+
+    bucket.put("record", b"[0]")
+    (writer := threading.Thread(target=write)).start()
+    try:
+        assert all(json.loads(fetch(path).read_bytes()) for _ in range(60))
+    finally:
+        ended.set()
+        writer.join()
+
+
+def test_a_linked_cache_is_refused_as_nothing_would_be_uploaded(bucket, tmp_path):
+    (tmp_path / "first").mkdir()
+    (tmp_path / "first" / objects.MIRROR).symlink_to(tmp_path)
+    with pytest.raises(lab.InputError, match="is a link"):
+        located(bucket.url)
+
+
+def test_a_starting_models_bill_and_the_whole_curve_reach_other_nodes(bucket, recipe, move_to):
+    first = lab.train(recipe, out=f"{bucket.url}/first")
+    (events,) = first.folder.glob("tensorboard/*/*")
+    name = str(events.relative_to(first.folder.parent))
+    assert (
+        bucket.client.head_object(Bucket=bucket.name, Key=name)["ContentLength"]
+        == events.stat().st_size
+    )
+    move_to("second")
+    tuned = lab.train(
+        recipe, f"init={bucket.url}/first", "cost.init=paid", out=f"{bucket.url}/tuned"
+    )
+    assert tuned.table["init_core_hours"][0] == first.table["cost"][0]
 
 
 def test_a_queue_needs_a_path(bucket, slab_file):

@@ -37,9 +37,9 @@ def noted(self, examples, positions, share):
     return pieces
 workload.Workload._own = noted
 if rank:
-    team.follow(torch.device("cpu"))
+    team.follow(0)
 else:
-    with team.leading() as leader:
+    with team.leading(0) as leader:
         Site.train = lambda self, work, name, hear: work(leader, hear)
         for name, config in runs.items():
             try:

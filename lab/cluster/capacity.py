@@ -86,7 +86,7 @@ def settled(what: str, workers: int, cores: int, gpus: float | None, mend: str) 
         kinds = Counter(_amounts(node["Resources"]) for node in live_nodes())
         have = ", ".join(f"{_counted(count, 'node')} with {kind}" for kind, count in kinds.items())
         growth = ", and its autoscaler cannot add enough" if _can_grow() else ""
-        raise InputError(f"{what} needs {needs}, but Ray has {have}{growth}. Lower `{mend}`.")
+        raise InputError(f"{what} needs {needs}, but Ray has {have}{growth}. Lower {mend}.")
     if not slots(needs):
         log.info("%s needs %s. Waiting for the autoscaler to add nodes.", what, needs)
     return needs

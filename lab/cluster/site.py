@@ -44,6 +44,11 @@ class Site:
     def meter(self, prices: CostSettings) -> Meter:
         return Meter(prices, self.device.type == "cuda")
 
+    def within(self) -> "Site":
+        """For a process that holds one worker's resources itself."""
+        assert self.needs
+        return Site(cores=self.needs.cores, gpus=self.needs.gpus)
+
     def without_gpus(self) -> "Site":
         return replace(self, needs=self.needs and self.needs._replace(gpus=0.0), gpus=0.0)
 
@@ -53,7 +58,7 @@ class Site:
         if self.needs:
             run_team(work, name, self.needs, self.storage, hear)
         else:
-            work(Team(), hear or (lambda news: None))
+            work(Team(self.gpus), hear or (lambda news: None))
 
     def parts(self, most: int) -> int:
         """Into how many to cut work that `map` is to spread."""
@@ -90,10 +95,6 @@ def _timed(
     return result, time.process_time() - cpu, time.perf_counter() - wall
 
 
-def here(resources: Resources) -> Site:
-    return Site(cores=resources.cores, gpus=resources.gpus)
-
-
 def is_spread(resources: Resources) -> bool:
     return resources.workers > 1 or resources.dashboard or joins_cluster()
 
@@ -107,7 +108,7 @@ def site_for(
         with on_ray(resources, out, inputs) as site:
             yield site
     else:
-        yield here(resources)
+        yield Site(cores=resources.cores, gpus=resources.gpus)
 
 
 @contextmanager
@@ -116,7 +117,11 @@ def on_ray(resources: Resources, out: Path | None, inputs: Iterable[Path]) -> It
     # Without the dashboard, Ray Train cannot free the cores of a run whose controller was killed.
     with ray_session(dashboard=resources.dashboard or resources.workers > 1), ExitStack() as stack:
         needs = settled(
-            "A run", resources.workers, resources.cores or 1, resources.gpus, "resources"
+            "A run",
+            resources.workers,
+            resources.cores or 1,
+            resources.gpus,
+            "workers, cores or gpus",
         )
         stack.enter_context(watching(needs))
         storage = stack.enter_context(shared_storage(out, inputs)) if out else None

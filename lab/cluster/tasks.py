@@ -23,7 +23,7 @@ def remote(function: Callable[..., Any], name: str, cores: int, gpus: float = 0.
         num_cpus=cores,
         num_gpus=gpus,
         max_retries=RETRIES,
-        max_calls=0,  # Ray would start a new process for each task that has a GPU
+        max_calls=1 if gpus else 0,  # CUDA stays on the card that a process first had
         scheduling_strategy="DEFAULT",  # not within the resources of a Tune trial that submits it
     )(function)
 
@@ -41,8 +41,9 @@ def result_of(task: Any) -> Any:
 
 
 def lost(error: Exception) -> InputError:
+    reason = "".join([type(error).__name__, *(f": {x}" for x in str(error).splitlines()[:1])])
     return InputError(
-        f"A worker was lost {RETRIES + 1} times ({type(error).__name__}). It may have run out of"
+        f"A worker failed {RETRIES + 1} times ({reason:.200}). It may have run out of"
         " memory. The same command goes on from here."
     )
 

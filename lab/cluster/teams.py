@@ -10,7 +10,7 @@ from lab.cluster.capacity import Needs
 from lab.cluster.session import environment, on_node
 from lab.cluster.storage import Storage, require_storage
 from lab.cluster.tasks import RETRIES, lost, remote, result_of
-from lab.training.hardware import best_device, threads
+from lab.training.hardware import threads
 from lab.training.team import Team, follow, leading
 from models.errors import InputError
 
@@ -40,7 +40,7 @@ def run_team(
     mailbox = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here}) if hear else None
     lead = partial(_lead, work, storage, mailbox)
     if needs.workers == 1:
-        task = remote(_alone, name, needs.cores, needs.gpus).remote(lead)
+        task = remote(_alone, name, needs.cores, needs.gpus).remote(lead, needs.gpus)
     elif context.get_actor_id() and not hear:
         return _fit(lead, name, needs, storage)
     else:  # in this process, Ray Train would turn Ctrl-C into an exit status of 0
@@ -63,12 +63,11 @@ def _lead(work: Work, storage: Storage | None, mailbox: Any, team: Team) -> None
     work(team, (lambda news: None) if mailbox is None else mailbox.put)
 
 
-def _alone(lead: Callable[[Team], None]) -> None:
-    lead(Team())
+def _alone(lead: Callable[[Team], None], gpus: float) -> None:
+    lead(Team(gpus))
 
 
 def _fit(lead: Callable[[Team], None], name: str, needs: Needs, storage: Storage | None) -> None:
-    import ray
     from ray import train
     from ray.train.torch import TorchTrainer
 
@@ -97,10 +96,10 @@ def _fit(lead: Callable[[Team], None], name: str, needs: Needs, storage: Storage
         try:
             error = trainer.fit().return_value
         except train.WorkerGroupError as failure:
-            last = next(iter(failure.worker_failures.values()))
-            raise (
-                lost(last) if isinstance(last, ray.exceptions.RayError) else failure
-            ) from failure
+            # The other ranks fail too, as their peer is gone.
+            causes = [getattr(own, "_base_exc", own) for own in failure.worker_failures.values()]
+            plain = (own for own in causes if isinstance(own, InputError | OSError))
+            raise next(plain, None) or lost(causes[0]) from failure
     if error:
         raise error
 
@@ -120,10 +119,10 @@ def _rank(lead: Callable[[Team], None], needs: Needs, storage: Storage | None) -
         return next(filter(None, faults))
     if train.get_context().get_world_rank():
         with threads(needs.cores):
-            follow(best_device(needs.gpus))
+            follow(needs.gpus)
         return None
     try:
-        with leading() as team:
+        with leading(needs.gpus) as team:
             lead(team)
     except (InputError, FloatingPointError) as error:
         return error

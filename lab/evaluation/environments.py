@@ -20,7 +20,8 @@ from strategies.composition import frame_priority
 
 SAMPLE_ATOMS = 10_000  # that a sketch is fitted to
 WIDTH = 512
-PART_ATOMS = 20_000  # in one task
+# In one task, or more if that takes too many tasks: each on a GPU starts a new process.
+PART_ATOMS, MOST_PARTS = 20_000, 64
 
 # (work, what all share, items) -> each work(shared, item, device), in order; here or on a cluster
 Spread = Callable[[Callable[[Any, Any, torch.device], Any], Any, Iterable[Any]], Iterator[Any]]
@@ -32,9 +33,9 @@ class Part(NamedTuple):
 
 
 def parts_of(library: Library, frames: pl.DataFrame) -> Iterator[Part]:
-    for _, own in frames.group_by(
-        pl.col("n_atoms").cast(pl.Int64).cum_sum().alias("part") // PART_ATOMS, maintain_order=True
-    ):
+    atoms = pl.col("n_atoms").cast(pl.Int64)
+    part = atoms.cum_sum() // pl.max_horizontal(PART_ATOMS, atoms.sum() // MOST_PARTS)
+    for _, own in frames.group_by(part.alias("part"), maintain_order=True):
         yield Part(library.excerpt(own["frame_id"]), own)
 
 

@@ -14,6 +14,7 @@ from ase.calculators.calculator import CalculationFailed, SCFError
 from ase.data import chemical_symbols
 
 from lab.files import file_digest
+from lab.objects import fetch
 from lab.oracles.oracle import NOT_CONVERGED, Calculation, Label, Oracle, multiplicity
 from models.errors import InputError
 
@@ -162,7 +163,7 @@ def _resolve(name: str) -> Any:
     source, _, attribute = name.rpartition(":")
     try:
         return (
-            runpy.run_path(source)[attribute]
+            runpy.run_path(str(fetch(Path(source))))[attribute]
             if source.endswith(".py")
             else pkgutil.resolve_name(name)
         )

@@ -80,7 +80,9 @@ def run_task(job: Job, task: Task) -> list[Receipt]:
         # The journal has it if this task ran before, on a worker that was lost.
         if found := known.get(key) or next(iter(journal.find(key)), None):
             return found
-        folder = fetch(job.store / CALCULATIONS / key)
+        folder = job.store / CALCULATIONS / key
+        # What a killed run left on this node was never uploaded, and may be a whole calculation.
+        fetch(folder, once=folder.exists() and not (folder / TAKEN).exists())
         atoms = wanted.to_atoms()
         atoms.calc = None
         labels = _from_earlier_run(oracle, atoms, folder)

@@ -43,6 +43,7 @@ def curves(
         yield add
     finally:
         writer.close()
+        publish(folder, folder)  # only closing waits for the writer's thread
 
 
 class SearchLog:

@@ -16,7 +16,6 @@ from lab.model_files.loading import load_model
 from lab.model_files.native import save_model
 from lab.studies.correction import differences, with_corrected_replay
 from lab.training.examples import Examples
-from lab.training.hardware import best_device, gpu_share
 from lab.training.loop import VALIDATIONS, Progress, Report, Training
 from lab.training.offsets import trim_references
 from lab.training.optimizer import Optimizer
@@ -47,7 +46,7 @@ def run_experiment(
     earlier: dict[str, Any] = {}
     if recipe.train.correction_steps and len(data.replay):
         data, earlier = _correct_replay(recipe, data, folder / "correction", team)
-    model = starting_model(recipe, data, base, best_device(recipe.resources.gpus))
+    model = starting_model(recipe, data, base, team.device)
     scores = {
         name: baseline_errors(frames, recipe, data, model, base) for name, frames in sets.items()
     }
@@ -77,7 +76,7 @@ def run_experiment(
         ids.write_parquet(partial)
 
     measured = {
-        **training_hours(progress, recipe),
+        **progress.hours(),
         **{f"{name}_{key}": value for name in scores for key, value in scores[name].items()},
         "n_new_frames_seen": progress.new_frames_seen,
         "n_replay_frames_seen": progress.replay_frames_seen,
@@ -90,13 +89,6 @@ def run_experiment(
         measured[part] += earlier.get(part, 0.0)
     status = "ok" if progress.step == recipe.train.steps else "stopped"
     return {"status": status, "measured": measured, "history": progress.history}
-
-
-def training_hours(progress: Progress, recipe: Recipe) -> dict[str, float]:
-    return {
-        "train_core_hours": progress.cpu_seconds / 3600,
-        "train_gpu_hours": gpu_share(recipe.resources.gpus) * progress.rank_seconds / 3600,
-    }
 
 
 def _correct_replay(

@@ -128,7 +128,7 @@ def label_frames(frames: Sequence[Frame], oracle: Oracle, store: Path) -> Tally:
 def labelling_pool(
     work: Callable[[Job, Task], Result], job: Job, oracle: Oracle, storage: Storage | None
 ) -> TaskPool[Task, Result]:
-    needs = settled(f"A label by {oracle.name}", 1, oracle.cores, 0.0, "cores")
+    needs = settled(f"A label by {oracle.name}", 1, oracle.cores, 0.0, "its cores")
     return TaskPool(f"label by {oracle.name}", work, job, needs, storage)
 
 

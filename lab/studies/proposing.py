@@ -3,15 +3,15 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from ase import Atoms
 
-from lab.cluster.site import site_for
+from lab.cluster.site import HERE, Site, site_for
 from lab.config.cost import CostSettings
-from lab.config.proposal import load_proposal
+from lab.config.proposal import Proposal, load_proposal
 from lab.config.reading import Config, Override
 from lab.config.resources import Resources
 from lab.cost.meter import Meter
@@ -23,6 +23,8 @@ from lab.data.sources import find
 from lab.data.unlabelled import read_systems, without_labels
 from lab.data.writers import write_frames, writer_for
 from lab.files import PathLike, destination, write_record
+from lab.oracles.registry import load_oracle
+from lab.oracles.stand_ins import Teacher
 from lab.studies.driver import Driver
 from models.errors import InputError, at
 from strategies.samplers.walker import Sampler, Walker
@@ -49,7 +51,7 @@ def propose(config: Config, *overrides: Override, to: PathLike) -> Path:
     walkers = send_out(proposal.samplers, systems, proposal.seed)
     with (
         opened(proposal.labelled) if proposal.labelled else nullcontext() as labelled,
-        site_for(Resources(cores=proposal.cores)) as site,
+        _site(proposal) as site,
     ):
         move(walkers, Driver(proposal.potential, proposal.at_once, site, labelled))
     kept = [walker.kept[step] for walker in walkers for step in sorted(walker.kept)]
@@ -72,6 +74,14 @@ def propose(config: Config, *overrides: Override, to: PathLike) -> Path:
     for found in reactions[:SHOWN]:
         log.info("  %(parent)s  %(bonds)s  %(reaction_energy)+.2f eV", found)
     return path
+
+
+def _site(proposal: Proposal) -> AbstractContextManager[Site]:
+    """Asking for a GPU may start a machine, so only a model does."""
+    if proposal.potential is None:
+        return nullcontext(HERE)
+    is_model = isinstance(load_oracle(proposal.potential), Teacher)
+    return site_for(Resources(cores=proposal.cores, gpus=None if is_model else 0))
 
 
 def build_systems(builders: Sequence[Builder], seed: int) -> list[System]:

@@ -13,8 +13,8 @@ import polars as pl
 from lab.config.cost import CostSettings
 from lab.config.recipe import PRETRAIN, Source, Split
 from lab.cost.labels import label_core_hours
+from lab.objects import fetch
 from lab.reporting.results import TABLE, TRIALS, Results
-from lab.studies.experiment import training_hours
 from lab.studies.held_out import count_shared
 from lab.studies.trial import Trial
 from lab.training.loop import Progress
@@ -51,7 +51,9 @@ def starting_model_cost(model: Path) -> float:
     in_trial = model.parent.parent.name == TRIALS
     run = model.parents[2] if in_trial else model.parent
     table = (
-        Results.open(run).table if model.is_dir() and (run / TABLE).is_file() else pl.DataFrame()
+        Results.open(run).table
+        if model.is_dir() and fetch(run / TABLE).is_file()
+        else pl.DataFrame()
     )
     if in_trial and len(table):
         table = table.filter(trial=model.parent.name)
@@ -88,7 +90,7 @@ def _label_cost(trial: Trial, data: TrainingData) -> float:
 def projected_cost(trial: Trial, progress: Progress) -> float:
     """Of a trial that is running, less any scouts."""
     recipe, data = trial.recipe, trial.composed()
-    so_far = compute_cost(training_hours(progress, recipe), recipe.cost)
+    so_far = compute_cost(progress.hours(), recipe.cost)
     training = so_far * recipe.train.steps / progress.step
     return _label_cost(trial, data) + sum(_sunk_costs(trial, data).values()) + training
 

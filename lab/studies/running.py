@@ -17,7 +17,7 @@ from lab.studies.experiment import CHECKPOINT, run_experiment
 from lab.studies.rows import dotted, projected_cost
 from lab.studies.scouting import scouted
 from lab.studies.trial import RECORD, Trial
-from lab.training.hardware import best_device, threads
+from lab.training.hardware import threads
 from lab.training.loop import Progress, Report
 from lab.training.team import Team
 from models.learned import LearnedPotential
@@ -74,10 +74,16 @@ def _choose(trial: Trial, name: str, team: Team) -> None:
     for scout in (scouts := trial.scouts()):
         _run(scout, f"scout for {name}", team)
     if scouts and not fetch(trial.choice).exists():
-        device = best_device(trial.recipe.resources.gpus)
-        models = [load_model(scout.folder).to(device) for scout in scouts]
+        models = [load_model(scout.folder).to(team.device) for scout in scouts]
         write_record(
-            trial.choice, scouted(trial.recipe, trial.study.data, scouts[0].composed().new, models)
+            trial.choice,
+            scouted(
+                trial.recipe,
+                trial.study.data,
+                scouts[0].composed().new,
+                models,
+                Site(gpus=team.gpus),
+            ),
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from lab.cluster.site import here
+from lab.cluster.site import Site
 from lab.config.recipe import Recipe
 from lab.evaluation.environments import known_to
 from lab.studies.selecting import Chooser
@@ -15,10 +15,13 @@ from strategies.replay import diverse_order
 
 
 def scouted(
-    recipe: Recipe, data: StudyData, first: pl.DataFrame, models: Sequence[LearnedPotential]
+    recipe: Recipe,
+    data: StudyData,
+    first: pl.DataFrame,
+    models: Sequence[LearnedPotential],
+    site: Site,
 ) -> dict[str, Any]:
     """`models` were trained on the `first` frames, which stay."""
-    site = here(recipe.resources)
     meter, knobs = site.meter(recipe.cost), recipe.compose
     uncapped = recipe.model_copy(update={"compose": knobs.model_copy(update={"n_frames": None})})
     rest = data.chosen(uncapped).join(first, "frame_id", "anti", maintain_order="left")

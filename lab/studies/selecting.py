@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,7 +108,7 @@ def select(
     with (
         tempfile.TemporaryDirectory(prefix="mlip-lab-") as scratch,
         threads(None),
-        site_for(Resources()) as site,
+        site_for(Resources()) if models else nullcontext(HERE) as site,
     ):
         models = [model.to(site.device) for model in models]
         library, options = Library(Path(scratch)), ReadOptions(needs_labels=False)

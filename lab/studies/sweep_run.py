@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from lab.cluster.session import dashboard_hint
-from lab.cluster.site import HERE, Site, on_ray
+from lab.cluster.site import Site, on_ray
 from lab.cluster.tune import Job, run_jobs
 from lab.config.loading import IsCampaignError, load_sweep
 from lab.config.reading import SHIPPED, Config, Override
@@ -43,7 +43,7 @@ def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
                 log.info("%s", how_to_open(study.folder, dashboard_hint(), has_search=True))
                 # One worker trains in the trial's own process, which saves starting others.
                 nests = site.needs.workers > 1
-                shared = study, site if nests else HERE, settings.search.stop_early
+                shared = study, site if nests else site.within(), settings.search.stop_early
                 run_jobs(_run_trial, shared, schedule, site.needs, site.storage, nests)
         write_table(schedule.ended, study.folder)
         report(study.folder)

@@ -164,8 +164,10 @@ class Trial:
     def refresh(self) -> None:
         """Takes in what other nodes have written of it, and of the trials that it builds on."""
         fetch(self.folder)
-        for earlier in self.scouts():
-            earlier.refresh()
+        for scout in self.scouts()[1:]:  # the members of a committee have the same scouts
+            fetch(scout.folder)
+        for scout in self.scouts()[:1]:
+            scout.refresh()
         if self.recipe.init == PRETRAIN:
             self.pretraining().refresh()
 

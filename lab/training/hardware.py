@@ -11,11 +11,6 @@ def best_device(gpus: float | None = None) -> torch.device:
     return torch.device("cuda" if gpus != 0 and torch.cuda.is_available() else "cpu")
 
 
-def gpu_share(gpus: float | None = None) -> float:
-    """Of a card, which work on the `best_device` is billed for."""
-    return (gpus or 1.0) if best_device(gpus).type == "cuda" else 0.0
-
-
 @contextmanager
 def threads(count: int | None) -> Iterator[None]:
     """By default at most 4: small batches gain little from more, and are billed for them."""

@@ -32,9 +32,15 @@ class Progress:
     new_frames_seen: int = 0
     replay_frames_seen: int = 0
     cpu_seconds: float = 0.0  # of all ranks
-    rank_seconds: float = 0.0  # wall time, times the ranks
+    gpu_seconds: float = 0.0
     wall_seconds: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
+
+    def hours(self) -> dict[str, float]:
+        return {
+            "train_core_hours": self.cpu_seconds / 3600,
+            "train_gpu_hours": self.gpu_seconds / 3600,
+        }
 
 
 # Hears of each validation, and returns whether to stop there.
@@ -72,7 +78,7 @@ class Training:
                     self._validate(team)
                 progress.cpu_seconds += time.process_time() + team.others_cpu_seconds - cpu
                 progress.wall_seconds += (seconds := time.perf_counter() - wall)
-                progress.rank_seconds += team.size * seconds
+                progress.gpu_seconds += team.size * team.gpus * seconds
                 if progress.step in checks:
                     progress.history[-1]["seconds"] = progress.wall_seconds
                     if report(progress) and progress.step < steps:

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 
+from lab.training.hardware import best_device
 from lab.training.optimizer import set_weights
 from lab.training.workload import Share, Workload
 
@@ -31,8 +32,10 @@ class Team:
 
     size = 1
 
-    def __init__(self) -> None:
-        self.others_cpu_seconds = 0.0
+    def __init__(self, gpus: float | None) -> None:
+        """`gpus` are each rank's, as Ray booked them, or as the user gave them."""
+        self.device, self.others_cpu_seconds = best_device(gpus), 0.0
+        self.gpus = (gpus or 1.0) if self.device.type == "cuda" else 0.0
 
     @contextmanager
     def at_work(self, workload: Workload, step: int) -> Iterator[None]:
@@ -51,8 +54,8 @@ class Team:
 
 
 class _Group(Team):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, gpus: float | None) -> None:
+        super().__init__(gpus)
         self.size = dist.get_world_size()
 
     @contextmanager
@@ -77,19 +80,19 @@ class _Group(Team):
 
 
 @contextmanager
-def leading() -> Iterator[Team]:
+def leading(gpus: float) -> Iterator[Team]:
     """For rank 0, while the others `follow`."""
     try:
-        yield _Group()
+        yield _Group(gpus)
     finally:
         _announced(None)
 
 
-def follow(device: torch.device) -> None:
+def follow(gpus: float) -> None:
     """Takes a share of each workload that the leader sends, until it has no more."""
     share = Share(dist.get_rank(), dist.get_world_size())
     while message := _announced(None):
-        workload, step = torch.load(io.BytesIO(message), device, weights_only=False)
+        workload, step = torch.load(io.BytesIO(message), best_device(gpus), weights_only=False)
         batches, clock = islice(workload.batches(), step, None), time.process_time()
         while order := Order(int((news := _ordered(workload, Order.END))[-1])):
             set_weights(workload.weights, news[:-1])

@@ -45,6 +45,8 @@ class Workload:
         self.n_new, self.settings, self.seed = n_new, settings, seed
         self.weights = [weight for weight in model.parameters() if weight.numel()]
         self.scale = float(model.scales.mean())
+        # The leader's, so that all ranks cut a batch alike.
+        self._is_cpu, self._limit = model.device.type == "cpu", PIECE * chunk_size(model.device)
 
     def batches(self) -> Iterator[list[int]]:
         new, replay = np.split(self.examples.atoms, [self.n_new])
@@ -86,14 +88,15 @@ class Workload:
         self, examples: Examples, positions: Array, share: Share
     ) -> Iterator[tuple[Batch, Labels]]:
         """On a CPU the pieces do not depend on the ranks, so neither does the rounding."""
-        device, atoms = self.model.device, examples.atoms[positions]
-        limit = PIECE * chunk_size(device)
+        atoms, limit = examples.atoms[positions], self._limit
         least = max(self._density * atoms.sum() / limit, 1)
-        if device.type == "cpu":
+        if self._is_cpu:
             count = 2 ** int(np.ceil(np.log2(least)))
         else:
             count = share.ranks * int(np.ceil(least / share.ranks))
         pieces = balanced(atoms, min(count, len(atoms)))
         for piece in balanced([atoms[piece].sum() for piece in pieces], share.ranks)[share.rank]:
             own = [examples[int(position)] for position in positions[pieces[piece]]]
-            yield from batched(own, device, 2 * limit)  # in case they are far denser than most
+            yield from batched(
+                own, self.model.device, 2 * limit
+            )  # in case they are far denser than most

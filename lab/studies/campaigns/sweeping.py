@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from lab.cluster.capacity import settled
 from lab.cluster.session import dashboard_hint
-from lab.cluster.site import Site, here, is_spread, on_ray
+from lab.cluster.site import Site, is_spread, on_ray
 from lab.cluster.tune import CRASHED, Job, run_jobs
 from lab.config.campaign import Campaign
 from lab.files import digest, read_record, remove, write_record
@@ -67,7 +67,7 @@ def sweep_campaigns(config: Campaign, out: Path) -> None:
             cores = max(needs.cores, *(oracle.cores for plan in plans for oracle in plan.oracles))
             needs = settled("A campaign", 1, cores, needs.gpus, "cores")
         log.info("%s", how_to_open(out, dashboard_hint(), has_search=True))
-        inner = site if is_remote else here(config.resources)
+        inner = site if is_remote else site.within()
         schedule = _Schedule(shared := Shared(config, out, Setting.here(base.oracles[0]), inner))
         run_jobs(_run, shared, schedule, needs, site.storage, coordinates=is_remote)
         remove(out / LOCKS)
