@@ -104,6 +104,8 @@ class Cluster:
             "RAY_health_check_period_ms": "1000",  # a lost node is known in 15 s, and not in 65
             "RAY_health_check_timeout_ms": "4000",
             "RAY_health_check_failure_threshold": "3",
+            "RAY_grpc_client_keepalive_time_ms": "10000",
+            "RAY_grpc_client_keepalive_timeout_ms": "10000",
             "AWS_ENDPOINT_URL": S3,
             "AWS_EC2_METADATA_DISABLED": "true",
             **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "test"),

@@ -22,6 +22,12 @@ QUIET_AND_LOCAL = {
     # At Ray's default of 15, trials get a thirtieth of a core beside any other busy program.
     "RAY_worker_niceness": "0",
 }
+# Tasks that were queued on a node that vanishes wait for this ping, by default for seven minutes.
+# Ray's servers refuse pings that come more often, unless they were started with the same setting.
+ALERT = {
+    "RAY_grpc_client_keepalive_time_ms": "60000",
+    "RAY_grpc_client_keepalive_timeout_ms": "30000",
+}
 
 
 def usable_cores() -> int:
@@ -82,7 +88,9 @@ def ray_session(cores: int | None = None, dashboard: bool = False) -> Iterator[N
     That has `cores`, by default all that this process may use.
     """
     joins = joins_cluster()
-    with environment({} if joins else QUIET_AND_LOCAL):
+    with environment(
+        {k: os.environ.get(k, v) for k, v in ALERT.items()} if joins else QUIET_AND_LOCAL
+    ):
         import ray
 
         if ray.is_initialized():

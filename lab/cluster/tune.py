@@ -82,7 +82,7 @@ def run_jobs(
     with environment(SETTINGS), _silenced(), tempfile.TemporaryDirectory() as scratch:
         resources = tune.PlacementGroupFactory([_beside_us() if coordinates else needs.bundle])
         trainable = tune.with_resources(tune.with_parameters(Trial, shared=shared), resources)
-        trainable.__name__ = Trial.__name__  # for the dashboard, in place of a wrapper's
+        trainable.__name__ = trainable.__qualname__ = "Trial"  # what the dashboard calls it
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(

@@ -21,12 +21,17 @@ from lab.evaluation.environments import (
 )
 from models.learned import LearnedPotential
 from models.posterior import Posterior, Sketch, observations
+from strategies.composition import frame_priority
 from strategies.selection.pool import Pool
 
 MOST_SITES = 32  # of a candidate
 EMBEDDING = 128
 LARGE_POOL = 20_000  # beyond which a sketch of half the width takes a quarter of the time
 MINOR_SHARE = 0.02  # of the pool; formulas far above it weigh alike, those below by their share
+TARGET_ATOMS = 30_000  # in the sample that stands for the target
+# Errors grow with forces, so an atom of the target weighs its predicted force plus the first of
+# these, in eV/Å. Beyond the second it gains nothing, or the wildest candidates would be the target.
+WEAK_FORCE, STRONG_FORCE = 0.03, 1.0
 WEIGHT = "weight_in_target"
 
 
@@ -61,19 +66,15 @@ def pool_of(
     codes = torch.zeros(*size, sketch.axes.shape[1], dtype=torch.float16)
     numbers = torch.zeros(size, dtype=torch.uint8)
     embeddings, scores = torch.zeros(len(candidates), EMBEDDING), torch.zeros(len(candidates))
-    # How often a system was sampled says little of how much it matters.
-    weights = 1 / (pl.len().over("formula") + MINOR_SHARE * pl.len())
-    weighted, start = candidates.with_columns(weights.alias(WEIGHT)), 0
-    moment = torch.zeros(width, width)
-    for *columns, own in spread(_features, lens, parts_of(library, weighted)):
+    start = 0
+    for columns in spread(_features, lens, parts_of(library, candidates)):
         for whole, column in zip((codes, numbers, embeddings, scores), columns, strict=True):
             whole[start : start + len(column)] = column
-        moment, start = moment + own, start + len(column)
+        start += len(column)
 
-    if target is not None:
-        parts = parts_of(library, target.with_columns(pl.lit(1.0).alias(WEIGHT)))
-        each = spread(_features, _Lens(models[:1], sketch, usual), parts)
-        moment = sum((own[-1] for own in each), torch.zeros(width, width))
+    aim = parts_of(library, _weighted_sample(candidates, target))
+    moments = spread(_moment, _Lens(models[:1], sketch, usual, forces=True), aim)
+    moment = sum(moments, torch.zeros(width, width))
     posterior, known = posterior_of(models[0], library, labelled, sketch, spread)
     used = int(numbers.count_nonzero(1).max())
     return Pool(
@@ -105,15 +106,33 @@ def posterior_of(
     return Posterior(torch.linalg.inv(precision)), torch.cat(known)
 
 
-def _features(lens: _Lens, part: Part, device: torch.device) -> list[Tensor]:
-    """The part's share of a `Pool`: codes, numbers, embeddings, scores, and its second moment."""
-    sketch, usual, chunks = lens.sketch.to(device), lens.usual.to(device), []
-    waiting = torch.tensor(part.frames[WEIGHT].to_numpy()).to(usual).sqrt()
-    moment = usual.new_zeros(sketch.width, sketch.width)
+def _weighted_sample(candidates: pl.DataFrame, target: pl.DataFrame | None) -> pl.DataFrame:
+    """Of the target. Frames are kept with a chance in proportion to their weight."""
+    # How often a system was sampled says little of how much it matters.
+    balanced = 1 / (pl.len().over("formula") + MINOR_SHARE * pl.len())
+    frames, weight = (candidates, balanced) if target is None else (target, pl.lit(1.0))
+    chance = (TARGET_ATOMS * weight / (weight * pl.col("n_atoms")).sum()).clip(0, 1)
+    luck = frame_priority(frames, 0, "target") / 2.0**64
+    return frames.with_columns((weight / chance).alias(WEIGHT)).filter(chance > luck)
+
+
+def _moment(lens: _Lens, part: Part, device: torch.device) -> Tensor:
+    """The part's share of the target's second moment."""
+    waiting = torch.tensor(part.frames[WEIGHT].to_numpy(), device=device)
+    moment = torch.zeros(lens.sketch.width, lens.sketch.width, device=device)
     for sites, rows in lens.look(part, device):
-        weights, waiting = waiting[: len(rows)], waiting[len(rows) :]
-        weighted = (rows * weights[:, None, None]).flatten(0, 1)
+        assert sites.forces is not None
+        own, waiting = waiting[: len(rows), None], waiting[len(rows) :]
+        pull = sites.forces[0].norm(dim=-1).nan_to_num().clamp(max=STRONG_FORCE) + WEAK_FORCE
+        weighted = (rows * (own * pull).sqrt().to(rows)[..., None]).flatten(0, 1)
         moment.addmm_(weighted.T, weighted)
+    return moment.cpu()
+
+
+def _features(lens: _Lens, part: Part, device: torch.device) -> list[Tensor]:
+    """The part's share of a `Pool`: codes, numbers, embeddings and scores."""
+    sketch, usual, chunks = lens.sketch.to(device), lens.usual.to(device), []
+    for sites, rows in lens.look(part, device):
         # A large slab's few adsorbate atoms must be among those that stand for it.
         density = (rows @ usual).masked_fill(sites.numbers == 0, torch.inf)
         kept = density.argsort(dim=1, stable=True)[:, : lens.sites]
@@ -127,7 +146,7 @@ def _features(lens: _Lens, part: Part, device: torch.device) -> list[Tensor]:
                 rows.new_zeros(len(rows)) if sites.forces is None else _score(sites.forces),
             )
         )
-    return [*(torch.cat(column).cpu() for column in zip(*chunks, strict=True)), moment.cpu()]
+    return [torch.cat(column).cpu() for column in zip(*chunks, strict=True)]
 
 
 def _evidence(lens: _Lens, part: Part, device: torch.device) -> tuple[Tensor, Tensor]:
