@@ -80,7 +80,7 @@ class Node:
             with contextlib.suppress(AssertionError):
                 self.run("ip", "link", "set", "eth0", "down")
             self.holder.kill()
-        self.holder.communicate()
+            self.holder.communicate()
 
 
 class Cluster:
