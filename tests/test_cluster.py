@@ -75,6 +75,7 @@ def test_a_sweep_with_ranks_on_both_nodes_gets_the_weights_of_one_worker(cluster
 
     ranks = Counter(node for _, node in cluster.actors("RayTrainWorker"))
     assert list(ranks.values()) == [2, 2]
+    assert {name for name, _ in cluster.actors("Trial")} == {f"n_slabs {n}, seed 0" for n in (2, 5)}
     alone = lab.train(recipe, "compose.n_slabs=5", out=tmp_path / "alone")
     assert weights(lab.Results.open(tmp_path / "out").table["path"][1]) == weights(alone)
 

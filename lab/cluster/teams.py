@@ -20,7 +20,7 @@ POLL_SECONDS = 0.2
 # Followers wait while the leader evaluates. It is Ray Train that notices a dead rank.
 PATIENCE_SECONDS = 7 * 24 * 3600
 SETTINGS = {
-    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",  # for the dashboard's page of Train runs
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",  # for the dashboard's list of Train runs
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # which is also how soon a run's end is seen
 }
 

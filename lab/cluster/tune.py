@@ -77,7 +77,7 @@ def run_jobs(
 
         def __repr__(self) -> str:
             """What Ray's dashboard shows, and reads only once."""
-            return "coordinator" if coordinates else _field(self, "name")
+            return _field(self, "name")
 
     with environment(SETTINGS), _silenced(), tempfile.TemporaryDirectory() as scratch:
         resources = tune.PlacementGroupFactory([_beside_us() if coordinates else needs.bundle])
@@ -88,7 +88,7 @@ def run_jobs(
             tune_config=tune.TuneConfig(
                 search_alg=ScheduleSearcher(schedule, needs),
                 num_samples=-1,
-                reuse_actors=coordinates or not dashboard_url(),
+                reuse_actors=not dashboard_url(),
                 trial_name_creator=lambda trial: _field(trial, "name"),
                 trial_dirname_creator=lambda trial: _field(trial, "key"),
             ),
