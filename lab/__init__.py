@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from lab.studies.exporting import export as export
     from lab.studies.inspection import info as info
     from lab.studies.labelling import label as label
+    from lab.studies.plans.run import plan as plan
     from lab.studies.proposing import propose as propose
     from lab.studies.selecting import select as select
     from lab.studies.sweep_run import demo as demo
+    from lab.studies.sweep_run import dry_run as dry_run
     from lab.studies.sweep_run import sweep as sweep
     from lab.studies.training_run import train as train
 
@@ -37,12 +39,14 @@ _API = {
     "calculator": "lab.evaluation.inference:calculator",
     "campaign": "lab.studies.campaigns.run:campaign",
     "demo": "lab.studies.sweep_run:demo",
+    "dry_run": "lab.studies.sweep_run:dry_run",
     "eval": "lab.evaluation.scoring:evaluate",
     "export": "lab.studies.exporting:export",
     "import_data": "lab.data.dataset:import_data",
     "info": "lab.studies.inspection:info",
     "label": "lab.studies.labelling:label",
     "load_model": "lab.model_files.loading:load_model",
+    "plan": "lab.studies.plans.run:plan",
     "predict": "lab.evaluation.inference:predict",
     "propose": "lab.studies.proposing:propose",
     "report": "lab.reporting.page:report",

@@ -1,11 +1,14 @@
 """Bills and fronts, against cases worked out by hand."""
 
+import numpy as np
 import polars as pl
 import pytest
 
 from lab.config.cost import CostSettings
+from lab.config.loading import load_sweep
 from lab.cost.labels import label_core_hours, priced
-from lab.cost.pareto import points
+from lab.cost.pareto import hypervolume, points
+from lab.studies.searches import OptunaSearch
 from strategies.composition import Knobs, compose
 from tests.catalogues import catalogue
 
@@ -98,3 +101,58 @@ def test_the_front_is_over_means_and_marks_ties():
     ]
     assert result["tied"].to_list() == [False, True, True, False, False]
     assert result["error_sem"][0] == pytest.approx(1)
+
+
+def table_of(trials):
+    """From each recipe's cost and its seeds' errors."""
+    return pl.DataFrame(
+        {"knob": place, "seed": seed, "cost": cost, "error": error, "status": "ok", "path": ""}
+        for place, (cost, errors) in enumerate(trials)
+        for seed, error in enumerate(errors)
+    )
+
+
+def test_the_knee_and_how_often_each_point_stays():
+    """The third beats the second unless it draws its worse seed twice, one time in four."""
+    table = table_of(
+        [(1.0, [100.0] * 2), (2.0, [20.0] * 2), (4.0, [10.0, 25.0]), (99.0, [9.0] * 2)]
+    )
+    result = points(table, ["knob"], "cost", "error")
+    assert list(result["knee"]) == [False, True, False, False]
+    assert list(result["front_share"]) == pytest.approx([1, 1, 0.75, 1], abs=0.06)
+
+
+def test_a_recipe_with_a_stopped_seed_is_no_point():
+    table = table_of([(1.0, [9.0, 9.0]), (2.0, [1.0, 50.0])]).with_columns(
+        status=pl.Series(["ok", "ok", "ok", "stopped"])
+    )
+    assert list(points(table, ["knob"], "cost", "error")["knob"]) == [0]
+
+
+def test_hypervolume_by_hand_on_log_axes_and_with_negative_errors():
+    expected = (0.5 * 0.1 + 0.5 * 0.6 + 0.1 * 1.1) / 1.1**2
+    for errors in ([100.0, 10, 1], [5.0, 0, -5]):
+        front = np.column_stack([[1.0, 10, 100], errors])
+        assert hypervolume(front, front) == pytest.approx(expected)
+
+
+def test_a_search_that_knows_the_bills_finds_the_front_sooner_than_chance(tmp_path):
+    space = {
+        "compose.n_slabs": [1, 2, 4, 8, 16, 32],
+        "compose.k_frames": [1, 2, 4, 8, 16],
+        "train.lambda_e": [1, 10, 100],
+    }
+    config = {"data": {"train": "a"}, "space": space, "search": {"method": "optuna", "trials": 18}}
+    config = load_sweep(config, [])
+
+    def outcome(point):
+        slabs, k, weight = (point[key] for key in space)
+        return slabs * k + 0.1, 100 * slabs**-0.5 * k**-0.1 * (1 + np.log10(weight / 10) ** 2 / 3)
+
+    search, found = OptunaSearch(config, tmp_path / "j", lambda p: outcome(p)[0] - 0.1), []
+    while point := search.ask():
+        search.tell(point, outcome(point))
+        found.append(outcome(point))
+    grid = np.array(list(map(outcome, config.grid())))
+    chance = [hypervolume(np.random.default_rng(n).permutation(grid)[:18], grid) for n in range(9)]
+    assert hypervolume(np.array(found), grid) > max(*chance, 0.95 * hypervolume(grid, grid))

@@ -16,7 +16,15 @@ from strategies.section import Section
 from tests.samples import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = "configuration", "proposing", "labelling", "selection", "campaigns", "clusters"
+REFERENCE = (
+    "configuration",
+    "proposing",
+    "labelling",
+    "selection",
+    "campaigns",
+    "clusters",
+    "planning",
+)
 BLOCK = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 

@@ -16,6 +16,15 @@ BAD_INPUT, INTERRUPTED = 2, 130
 def _run(command: str, options: dict[str, Any]) -> str | None:
     as_json = options.pop("json", False)
     result: Any
+    if command == "plan":
+        from lab.reporting.plans import describe_plan
+
+        result = lab.plan(options.pop("folder"), *options.pop("overrides"), **options)
+        return json.dumps(result, indent=1) if as_json else describe_plan(result)
+    if options.pop("dry_run", False):
+        from lab.cli.printing import expected
+
+        return expected(lab.dry_run(options["config"], *options["overrides"], out=options["out"]))
     if command == "label":  # argparse gives SRC every word ahead of the first option
         words = [*options.pop("sources"), *options.pop("overrides")]
         overrides = [w for w in words if re.match(r"[\w.]+=", w) and not glob.glob(w)]
@@ -23,7 +32,7 @@ def _run(command: str, options: dict[str, Any]) -> str | None:
     elif "config" in options:
         result = getattr(lab, command)(options.pop("config"), *options.pop("overrides"), **options)
     elif command == "report":
-        result = lab.report(*options["folders"], to=options["to"])
+        result = lab.report(*options["folders"], to=options["to"], figures=options["figures"])
     else:
         result = getattr(lab, "import_data" if command == "import" else command)(**options)
     if command in ("info", "eval"):
@@ -43,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(parsed)
     if extra and ("overrides" not in options or any(word.startswith("-") for word in extra)):
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if options["command"] == "sweep" and not (options["out"] or options["dry_run"]):
+        parser.error("the following arguments are required: --out")
     if extra:  # argparse alone refuses key=value after --out
         options["overrides"] = [*options["overrides"], *extra]
     try:

@@ -72,7 +72,14 @@ def build_parser() -> argparse.ArgumentParser:
             )
         else:
             study.add_argument(
-                "--out", required=True, metavar="DIR", help="the same folder again resumes"
+                "--out",
+                required=name != "sweep",
+                metavar="DIR",
+                help="the same folder again resumes",
+            )
+        if name == "sweep":
+            study.add_argument(
+                "--dry-run", action="store_true", help="print the trials and their expected cost"
             )
 
     labelling = command("label", "label structures with an oracle; the same command again resumes")
@@ -150,10 +157,20 @@ def build_parser() -> argparse.ArgumentParser:
         help="for the share of close energies; default: 0.1",
     )
 
-    for machine_readable in (info, scoring):
+    plan = command("plan", "from a sweep, name the best recipe for a budget or a target")
+    plan.add_argument("folder", metavar="DIR", help="the --out folder of a sweep")
+    plan.add_argument(
+        "overrides", nargs="*", default=[], metavar="cost.key=value", help="new prices"
+    )
+    plan.add_argument("--budget", type=float, metavar="X", help="core-hours of labels and training")
+    plan.add_argument("--target-mae", type=float, metavar="Y", help="force MAE in meV/Å")
+    plan.add_argument("--to", metavar="FILE", help="for the config; default: in DIR")
+
+    for machine_readable in (info, scoring, plan):
         machine_readable.add_argument("--json", action="store_true", help="print JSON")
 
     report = command("report", "write the front of one or more studies as a page")
     report.add_argument("folders", nargs="+", metavar="DIR")
     report.add_argument("--to", metavar="FILE", help="default: report.html in the first folder")
+    report.add_argument("--figures", metavar="DIR", help="also save each figure as PDF and PNG")
     return parser

@@ -1,8 +1,10 @@
-"""The results of `lab info` and `lab eval` as text."""
+"""The results of `lab info`, `lab eval` and a dry run as text."""
 
 from typing import Any
 
-from lab.reporting.text import number, plain_table
+import polars as pl
+
+from lab.reporting.text import number, plain_table, short_name
 
 
 def _plain(value: Any) -> str:
@@ -24,3 +26,16 @@ def summary(result: dict[str, Any]) -> str:
             plain_table([{name: row["value"], **{key: row[key] for key in shown}} for row in rows])
         )
     return "\n\n".join([*parts, "Errors are in meV, meV/Å and meV/Å³."])
+
+
+def expected(trials: pl.DataFrame) -> str:
+    """Of `lab sweep --dry-run`."""
+    left = trials.filter(~pl.col("finished"))
+    rows = [{short_name(name): value for name, value in row.items()} for row in trials.to_dicts()]
+    dearest = trials["label_core_hours"].to_numpy().max()
+    return (
+        f"{plain_table(rows)}\n\n{len(left)} of {len(trials)} trials are to run. Their training"
+        f" should take {left['training_core_hours'].sum():.3g} core-hours, by a few steps timed on"
+        f" this machine. The dearest recipe's labels cost {dearest:.3g}, which a sweep does not pay"
+        " again. A search will choose other points than these; a grid will not."
+    )

@@ -111,8 +111,10 @@ class Campaign(Sweep):
             )
         if self.compose.selector != RANDOM:
             raise ValueError("compose.selector is for sweeps; a campaign has select.method")
-        if self.search.stop_early:
-            raise ValueError("search.stop_early is for sweeps of recipes; a campaign has `stop`")
+        if self.search.stop_early or self.search.core_hours:
+            raise ValueError(
+                "search.stop_early and .core_hours are for recipes; a campaign has `stop`"
+            )
         if self.train.target != "total":
             raise ValueError("a campaign labels single structures, so train.target must be total")
         return self

@@ -4,10 +4,10 @@ from itertools import product
 from math import prod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from lab.config.recipe import Recipe
-from strategies.section import Count, Section, Whole
+from strategies.section import Count, Positive, Section, Whole
 
 MAX_TRIALS = 20_000
 RANGES = ("uniform", "loguniform", "randint")
@@ -47,6 +47,10 @@ class Axis(Section):
             raise ValueError("low must be below high, and above zero for loguniform")
         return self
 
+    @model_serializer
+    def _as_written(self) -> Any:
+        return self.values if self.kind == "choice" else {self.kind: self.values}
+
     def holds(self, value: Any) -> bool:
         if self.kind == "choice":
             return value in self.values
@@ -75,6 +79,7 @@ class Search(Section):
     trials: Count | None = None
     seed: Whole = 0
     stop_early: bool = False
+    core_hours: Positive | None = None  # for training, over all trials
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """The Pareto plot."""
 
-from html import escape
+import html
+from math import log10
 
 import plotly.graph_objects as go
 import polars as pl
@@ -11,13 +12,20 @@ from lab.reporting.results import Results
 from lab.reporting.text import knob_value, number, recipe_name, short_name
 
 MOST_COLOURS = 8
+COLOURS = qualitative.D3
+MANY = 300  # recipes, beyond which points are small and have no bars
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "star")
 INK, GREY = "#222222", "#888888"
 
 
-def _axis_title(column: str) -> str:
+def escape(text: str) -> str:
+    """Plotly reads its texts as HTML, but knows no entity for quotes."""
+    return html.escape(text, quote=False)
+
+
+def axis_title(column: str) -> str:
     if column == "cost":
-        return "cost of labels and training (core-hours)"
+        return "labels and training (core-hours)"
     unit = " (meV/Å)" if "_force_" in column else " (meV)" if "_energy_mae" in column else ""
     return (
         escape(
@@ -55,7 +63,7 @@ def front_figure(results: Results, x: str, y: str) -> go.Figure:
     shapes = (
         dict(zip(points[shape_knob].unique().sort(), SYMBOLS, strict=False)) if shape_knob else {}
     )
-    for colour, group in zip(qualitative.D3, by_colour, strict=False):
+    for colour, group in zip(COLOURS, by_colour, strict=False):
         rows = group.to_dicts()
         symbols = [
             shapes.get(row.get(shape_knob or ""), "circle") + "-open" * row["tied"] for row in rows
@@ -67,21 +75,17 @@ def front_figure(results: Results, x: str, y: str) -> go.Figure:
             showlegend=False,
             marker={
                 "color": colour,
-                "size": 11,
+                "size": 11 if len(points) <= MANY else 4,
                 "symbol": symbols,
-                "line": {"width": 2, "color": colour},
+                "line": {"width": 2 if len(points) <= MANY else 1, "color": colour},
             },
             error_y={
-                "array": group[f"{y}_sem"].fill_null(0),
+                "array": group[f"{y}_sem"].fill_null(0) if len(points) <= MANY else None,
                 "color": colour,
                 "thickness": 1,
                 "width": 3,
             },
-            text=[
-                f"{escape(recipe_name(row, results.knobs))}<br>{number(row[y])} for"
-                f" {number(row[x])}"
-                for row in rows
-            ],
+            text=hover_texts(results, group, x, y),
             hoverinfo="text",
         )
         if few:
@@ -89,19 +93,43 @@ def front_figure(results: Results, x: str, y: str) -> go.Figure:
     for value, symbol in shapes.items():
         _legend_entry(figure, str(shape_knob), value, GREY, symbol)
 
+    for knee in front.filter("knee").to_dicts():
+        ring = {"color": INK, "size": 22, "symbol": "circle-open"}
+        figure.add_scatter(
+            x=[knee[x]], y=[knee[y]], mode="markers", marker=ring, name="knee", hoverinfo="skip"
+        )
+    for update, column in ((figure.update_xaxes, x), (figure.update_yaxes, y)):
+        scale = "log" if is_wide(points[column]) else "linear"
+        update(title=axis_title(column), type=scale, minorloglabels="complete")
     _add_baselines(figure, points, y)
-    wide = len(points) > 0 and points.select(
-        pl.col(x).max() > 5 * pl.col(x).min(), positive=pl.col(x).min() > 0
-    ).row(0) == (True, True)
-    figure.update_xaxes(
-        title=_axis_title(x), type="log" if wide else "linear", minorloglabels="complete"
-    )
-    figure.update_yaxes(title=_axis_title(y))
+    return styled(figure, height=480)
+
+
+def is_wide(values: pl.Series) -> bool:
+    """Enough for a log axis."""
+    own = values.to_numpy()
+    return bool(len(own) and own.max() > 5 * own.min() > 0)
+
+
+def hover_texts(results: Results, points: pl.DataFrame, x: str, y: str) -> list[str]:
+    knobs = results.knobs
+    return [
+        "<br>".join(escape(recipe_name(row, [knob])) for knob in knobs)
+        + f"<br><b>{number(row[y])} for {number(row[x])}</b>"
+        for row in points.select(*dict.fromkeys([*knobs, x, y])).to_dicts()
+    ]
+
+
+def styled(figure: go.Figure, height: int) -> go.Figure:
+    """By hand: one of Plotly's templates takes longer to load than all the figures to make."""
+    axis = {"gridcolor": "#e8e8e8", "zeroline": False, "automargin": True}
     return figure.update_layout(
-        template="plotly_white",
-        height=480,
-        margin={"t": 20, "r": 10},
-        legend={"orientation": "h", "y": -0.2},
+        template="none",
+        height=height,
+        margin={"t": 28, "r": 10, "l": 10, "b": 10},
+        legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
+        xaxis=axis,
+        yaxis=axis,
     )
 
 
@@ -127,6 +155,15 @@ def _add_baselines(figure: go.Figure, points: pl.DataFrame, y: str) -> None:
             level, highest = points.select(pl.col(f"{y}_{suffix}").min(), pl.col(y).max()).row(0)
             if level is not None and level < 3 * highest:
                 line = {"color": GREY, "dash": "dash", "width": 1}
-                figure.add_hline(
-                    level, line=line, annotation_text=name, annotation_position="top right"
+                figure.add_hline(level, line=line)
+                # On a log axis, Plotly places notes by the logarithm.
+                place = log10(level) if figure.layout.yaxis.type == "log" else level
+                figure.add_annotation(
+                    text=name,
+                    x=1,
+                    xref="x domain",
+                    y=place,
+                    xanchor="right",
+                    yanchor="bottom",
+                    showarrow=False,
                 )

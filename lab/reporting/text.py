@@ -55,20 +55,23 @@ def recipe_points(results: Results) -> pl.DataFrame:
     return results.points(y=column) if column in results.table.columns else pl.DataFrame()
 
 
-def point_rows(results: Results, points: pl.DataFrame) -> list[dict[str, Any]]:
-    column, rows = error_column(results), []
+def point_rows(
+    results: Results, points: pl.DataFrame, with_standing: bool = False
+) -> list[dict[str, Any]]:
+    column, knobs, rows = error_column(results), results.knobs, []
     for point in points.iter_rows(named=True):
         sem = point[f"{column}_sem"]
-        row = {short_name(knob): knob_value(point[knob], knob) for knob in results.knobs}
+        row: dict[str, Any] = {short_name(knob): knob_value(point[knob], knob) for knob in knobs}
         row |= {"frames": round(point["n_train_frames"]), "core-hours": point["cost"]}
         row["val"] = (
             number(point[column])
             + (f" ± {sem:.2g}" if sem is not None else "")
             + " ~" * point["tied"]
         )
-        rows.append(
-            row | {name: point.get(column.replace("val", name, 1)) for name in results.test_sets}
-        )
+        row |= {name: point.get(column.replace("val", name, 1)) for name in results.test_sets}
+        if with_standing and point["front_share"] is not None:
+            row["stays"] = f"{point['front_share']:.0%}"
+        rows.append(row | ({"": "knee" * point["knee"]} if with_standing else {}))
     return rows
 
 
@@ -162,7 +165,9 @@ def describe(results: Results) -> str:
         if rounds := round_rows(results):
             parts += [f"{legend(results)}\n{plain_table(rounds)}"]
         elif results.knobs:
-            parts += [f"Pareto front. {legend(results)}\n{plain_table(point_rows(results, front))}"]
+            parts += [
+                f"Pareto front. {legend(results)}\n{plain_table(point_rows(results, front, True))}"
+            ]
         best = front.row(-1, named=True)
         title = f"Lowest error ({recipe_name(best, results.knobs)})" if results.knobs else "Errors"
         parts += [f"{title}, in meV/Å and meV:\n{plain_table(baselines(results, best))}"]

@@ -10,10 +10,12 @@ import polars as pl
 
 from lab.config.recipe import Recipe, TrainSettings
 from lab.evaluation.baselines import baseline_errors
+from lab.evaluation.details import details_of
 from lab.evaluation.metrics import frame_errors, summarise
-from lab.files import atomic
+from lab.files import atomic, write_record
 from lab.model_files.loading import load_model
 from lab.model_files.native import save_model
+from lab.reporting.results import DETAILS
 from lab.studies.correction import differences, with_corrected_replay
 from lab.training.examples import Examples
 from lab.training.loop import VALIDATIONS, Progress, Report, Training
@@ -29,6 +31,7 @@ from strategies.formulas import elements_of
 
 CHECKPOINT = "checkpoint.safetensors"
 VALIDATION_FRAMES = 64, 5000  # fewest and most for the checks during training
+TRAINING_FRAMES = 48  # that are scored at the end
 ID_COLUMNS = "frame_id", "sid", "fid", "slab_id", "fidelity"
 
 
@@ -46,27 +49,21 @@ def run_experiment(
     earlier: dict[str, Any] = {}
     if recipe.train.correction_steps and len(data.replay):
         data, earlier = _correct_replay(recipe, data, folder / "correction", team)
-    model = starting_model(recipe, data, base, team.device)
+    workload, optimizer = set_up(recipe, data, sets.get("val"), base, team)
+    model = workload.model
     scores = {
         name: baseline_errors(frames, recipe, data, model, base) for name, frames in sets.items()
     }
-
-    species = model.species[sorted(elements_of(data.frames["formula"]))]
-    optimizer = Optimizer(model, recipe.train, species, pretrained=base is not None)
-    checked = _validation_sample(sets.get("val", data.new), recipe.train)  # a helper has no sets
-    examples, validation = (
-        Examples(data.library, f, model.blueprint) for f in (data.frames, checked)
-    )
-    workload = Workload(model, examples, len(data.new), validation, recipe.train, recipe.seed)
     progress = Training(workload, optimizer, folder / CHECKPOINT).run(team, report)
 
     if recipe.train.steps and recipe.train.references != "isolated":
         trim_references(model, data)
 
     for name, frames in sets.items():
-        scores[name] = _final_errors(
-            model, Examples(data.library, frames, model.blueprint), scores[name]
-        )
+        errors = frame_errors(model, Examples(data.library, frames, model.blueprint))
+        scores[name] = _final_errors(errors, scores[name])
+        if name == "val":
+            write_record(folder / DETAILS, details_of(model, errors, data.library))
     save_model(model, folder / "model")
     roles = {"train": data.new, "replay": data.replay, **sets}
     ids = pl.concat(
@@ -78,6 +75,7 @@ def run_experiment(
     measured = {
         **progress.hours(),
         **{f"{name}_{key}": value for name in scores for key, value in scores[name].items()},
+        "train_force_mae": _training_error(model, data),
         "n_new_frames_seen": progress.new_frames_seen,
         "n_replay_frames_seen": progress.replay_frames_seen,
         "conditioning": model.blueprint.conditioning,
@@ -89,6 +87,24 @@ def run_experiment(
         measured[part] += earlier.get(part, 0.0)
     status = "ok" if progress.step == recipe.train.steps else "stopped"
     return {"status": status, "measured": measured, "history": progress.history}
+
+
+def set_up(
+    recipe: Recipe,
+    data: TrainingData,
+    val: pl.DataFrame | None,
+    base: LearnedPotential | None,
+    team: Team,
+) -> tuple[Workload, Optimizer]:
+    """Without `val`, as for a helper model, the checks are on the training frames."""
+    model = starting_model(recipe, data, base, team.device)
+    checked = _validation_sample(data.new if val is None else val, recipe.train)
+    examples, checks = (Examples(data.library, f, model.blueprint) for f in (data.frames, checked))
+    species = model.species[sorted(elements_of(data.frames["formula"]))]
+    return (
+        Workload(model, examples, len(data.new), checks, recipe.train, recipe.seed),
+        Optimizer(model, recipe.train, species, pretrained=base is not None),
+    )
 
 
 def _correct_replay(
@@ -106,10 +122,8 @@ def _correct_replay(
     return with_corrected_replay(data, load_model(folder), folder), outcome["measured"]
 
 
-def _final_errors(
-    model: LearnedPotential, examples: Examples, baselines: dict[str, Any]
-) -> dict[str, Any]:
-    errors = summarise(frame_errors(model, examples))
+def _final_errors(by_frame: pl.DataFrame, baselines: dict[str, Any]) -> dict[str, Any]:
+    errors = summarise(by_frame)
     if not all(math.isfinite(value) for value in errors.values() if value is not None):
         raise FloatingPointError(
             "the model's predictions are not finite; lower train.learning_rate"
@@ -117,6 +131,14 @@ def _final_errors(
     if (start := baselines.get("force_mae_start")) is not None:
         errors["forgetting"] = errors["force_mae"] - start
     return errors | baselines
+
+
+def _training_error(model: LearnedPotential, data: TrainingData) -> float | None:
+    """Its gap to the validation error says whether data or training is what lacks."""
+    frames = data.new.drop_nulls("fmax")
+    sample = frames.sort(frame_priority(frames, 0, "training")).head(TRAINING_FRAMES)
+    errors = frame_errors(model, Examples(data.library, sample, model.blueprint))
+    return summarise(errors)["force_mae"]
 
 
 def _validation_sample(frames: pl.DataFrame, settings: TrainSettings) -> pl.DataFrame:

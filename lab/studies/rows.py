@@ -11,11 +11,12 @@ from typing import Any
 import polars as pl
 
 from lab.config.cost import CostSettings
-from lab.config.recipe import PRETRAIN, Source, Split
+from lab.config.recipe import PRETRAIN, Recipe, Source, Split
 from lab.cost.labels import label_core_hours
 from lab.objects import fetch
 from lab.reporting.results import TABLE, TRIALS, Results
 from lab.studies.held_out import count_shared
+from lab.studies.study_data import StudyData
 from lab.studies.trial import Trial
 from lab.training.loop import Progress
 from lab.training.training_data import TrainingData
@@ -79,12 +80,15 @@ def _sunk_costs(trial: Trial, data: TrainingData) -> dict[str, float]:
     return {"replay_core_hours": replay, "init_core_hours": init}
 
 
-def _label_cost(trial: Trial, data: TrainingData) -> float:
-    pool, target = (
-        pl.concat([trial.study.data.pool, trial.study.data.bought]),
-        trial.recipe.train.target,
-    )
-    return label_core_hours(pool, data.new, clean_slabs=target == "adsorption")
+def realised(recipe: Recipe, data: StudyData, new: pl.DataFrame) -> dict[str, Any]:
+    """What the `new` frames of a recipe are, and what their labels cost."""
+    pool, is_adsorption = pl.concat([data.pool, data.bought]), recipe.train.target == "adsorption"
+    return {
+        "n_train_frames": len(new),
+        "n_train_systems": new["sid"].n_unique(),
+        "n_train_slabs": new["slab_id"].drop_nulls().n_unique(),
+        "label_core_hours": label_core_hours(pool, new, clean_slabs=is_adsorption),
+    }
 
 
 def projected_cost(trial: Trial, progress: Progress) -> float:
@@ -92,7 +96,8 @@ def projected_cost(trial: Trial, progress: Progress) -> float:
     recipe, data = trial.recipe, trial.composed()
     so_far = compute_cost(progress.hours(), recipe.cost)
     training = so_far * recipe.train.steps / progress.step
-    return _label_cost(trial, data) + sum(_sunk_costs(trial, data).values()) + training
+    labels = realised(recipe, trial.study.data, data.new)["label_core_hours"]
+    return labels + sum(_sunk_costs(trial, data).values()) + training
 
 
 def result_row(trial: Trial) -> dict[str, Any]:
@@ -117,18 +122,15 @@ def result_row(trial: Trial) -> dict[str, Any]:
     data, measured = trial.composed(), dict(record["measured"])
     for name, hours in trial.scouting().items():
         measured[name] = measured.get(name, 0.0) + hours
-    labels, sunk = _label_cost(trial, data), _sunk_costs(trial, data)
+    own, sunk = realised(recipe, study.data, data.new), _sunk_costs(trial, data)
     return row | {
-        "n_train_frames": len(data.new),
-        "n_train_systems": data.new["sid"].n_unique(),
-        "n_train_slabs": data.new["slab_id"].drop_nulls().n_unique(),
+        **own,
         "n_replay_frames": len(data.replay),
         "n_leaked_frames": count_shared(data.new, pl.concat(study.data.sets.values())),
-        "cost": labels
+        "cost": own["label_core_hours"]
         + sum(sunk.values())
         + measured["selection_core_hours"]
         + compute_cost(measured, recipe.cost),
-        "label_core_hours": labels,
         **sunk,
         **{
             f"{name}_label_core_hours": frames["core_hours"].sum()

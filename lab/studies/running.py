@@ -88,9 +88,14 @@ def _choose(trial: Trial, name: str, team: Team) -> None:
 
 
 def _base(trial: Trial, team: Team) -> LearnedPotential | None:
-    if (init := trial.recipe.init) == PRETRAIN:
+    if trial.recipe.init == PRETRAIN:
         _run(earlier := trial.pretraining(), PRETRAIN, team)
         return load_model(earlier.folder)
-    if init in FOUNDATION_MODELS:  # each node has its own download
-        return load_model(init)
-    return load_model(trial.study.inits[init].path) if init else None
+    return starting_point(trial)
+
+
+def starting_point(trial: Trial) -> LearnedPotential | None:
+    """The model that the user gave, if any."""
+    if (init := trial.recipe.init) in FOUNDATION_MODELS:  # each node has its own download
+        return load_model(str(init))
+    return load_model(trial.study.inits[init].path) if init and init != PRETRAIN else None

@@ -1,15 +1,14 @@
 """Ways through a space. Each hands out points, and hears what they cost and scored."""
 
-import json
 from collections import deque
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from lab.config.sweep import Sweep
 from lab.files import digest, read_record, write_record
-from lab.reporting.dashboards import SearchLog, as_params, as_text, distribution_of
+from lab.reporting.dashboards import SearchLog, as_params, as_text
+from lab.studies.guidance import Bill, Guide, Point, asked_of
 
-Point = dict[str, Any]
 PATIENCE = 10  # repeated suggestions before drawing at random
 
 
@@ -33,12 +32,12 @@ class GridSearch:
 
 
 class OptunaSearch:
-    """TPE over cost and validation error.
+    """Over cost and validation error: by a surrogate that knows each point's `bill`, or by TPE.
 
     Points are written down as they are asked, and come first on a rerun.
     """
 
-    def __init__(self, config: Sweep, journal: Path) -> None:
+    def __init__(self, config: Sweep, journal: Path, bill: Bill | None = None) -> None:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -50,8 +49,10 @@ class OptunaSearch:
         )
         self.random = optuna.samplers.RandomSampler(seed)
         self.study = optuna.create_study(directions=["minimize", "minimize"])
-        self.failed = optuna.trial.TrialState.FAIL
+        self.states = optuna.trial.TrialState
         self.asked: dict[str, optuna.Trial] = {}
+        self.guide = bill and Guide(config, bill)
+        self.outcomes: dict[str, tuple[float, float] | None] = {}
         for point in self.recorded:
             if all(axis.holds(point[key]) for key, axis in config.space.items()):
                 self.study.enqueue_trial(as_params(point, config.space))
@@ -60,24 +61,24 @@ class OptunaSearch:
         repeats = 0
         while len(self.asked) < self.config.n_points:
             self.study.sampler = self.guided if repeats < PATIENCE else self.random
-            space = self.config.space
-            trial = self.study.ask({key: distribution_of(axis) for key, axis in space.items()})
-            point = {
-                key: json.loads(value) if space[key].kind == "choice" else value
-                for key, value in trial.params.items()
-            }
+            waiting = self.study.get_trials(False, [self.states.WAITING])
+            guide = None if waiting or repeats else self.guide
+            if guide and (best := guide.best(self.asked, self.outcomes)):
+                self.study.enqueue_trial(as_params(best, self.config.space))
+            trial, point = asked_of(self.study, self.config)
             if as_text(point) not in self.asked:
                 self.asked[as_text(point)] = trial
                 if point not in self.recorded:
                     self.recorded.append(point)
                     write_record(self.journal, {"points": self.recorded})
                 return point
-            self.study.tell(trial, state=self.failed)  # which samplers ignore
+            self.study.tell(trial, state=self.states.FAIL)  # which samplers ignore
             repeats += 1
         return None
 
     def tell(self, point: Point, outcome: tuple[float, float] | None) -> None:
-        self.study.tell(self.asked[as_text(point)], outcome, state=None if outcome else self.failed)
+        self.outcomes[name := as_text(point)] = outcome
+        self.study.tell(self.asked[name], outcome, state=None if outcome else self.states.FAIL)
 
 
 class LoggedSearch:
@@ -89,10 +90,10 @@ class LoggedSearch:
         self._log.add(point, outcome)
 
 
-def search_for(config: Sweep, folder: Path, data: str) -> Search:
+def search_for(config: Sweep, folder: Path, data: str, bill: Bill | None = None) -> Search:
     """`data` names what the points are scored on."""
     journal = folder / f"search-{digest([sorted(config.space), config.search.seed, data])}.json"
-    search = GridSearch(config) if config.is_grid else OptunaSearch(config, journal)
+    search = GridSearch(config) if config.is_grid else OptunaSearch(config, journal, bill)
     return LoggedSearch(search, SearchLog(folder, config.space))
 
 

@@ -1,7 +1,11 @@
 """`lab sweep` and `lab demo`: many recipes on Ray Tune, ending in a front."""
 
 import logging
+from functools import partial
+from statistics import fmean
 from typing import Any
+
+import polars as pl
 
 from lab.cluster.session import dashboard_hint
 from lab.cluster.site import Site, on_ray
@@ -10,11 +14,14 @@ from lab.config.loading import IsCampaignError, load_sweep
 from lab.config.reading import SHIPPED, Config, Override
 from lab.config.sweep import Sweep
 from lab.files import PathLike
+from lab.objects import fetch, located
 from lab.reporting.dashboards import how_to_open
 from lab.reporting.page import report
 from lab.reporting.results import Results, write_table
 from lab.studies.campaigns.run import campaign
+from lab.studies.dry_run import expected_trials
 from lab.studies.opening import open_study
+from lab.studies.rows import realised
 from lab.studies.running import run_trials
 from lab.studies.schedule import SweepSchedule
 from lab.studies.searches import extremes, search_for
@@ -35,7 +42,11 @@ def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
         settings, out, _planned(settings), settings.n_points * len(settings.all_seeds)
     ) as study:
         schedule = SweepSchedule(
-            study, settings, search_for(settings, study.folder, study.data.digest)
+            study,
+            settings,
+            search_for(
+                settings, study.folder, study.data.digest, partial(_bill, study, settings.all_seeds)
+            ),
         )
         if not schedule.exhausted:
             with on_ray(settings.resources, study.folder, study.inputs) as site:
@@ -47,9 +58,21 @@ def sweep(config: Config, *overrides: Override, out: PathLike) -> Results:
                 run_jobs(_run_trial, shared, schedule, site.needs, site.storage, nests)
         write_table(schedule.ended, study.folder)
         report(study.folder)
-    if all(row["status"] == "failed" for row in schedule.ended):
+    if schedule.ended and all(row["status"] == "failed" for row in schedule.ended):
         raise InputError(f"Every trial failed. The first: {schedule.ended[0]['error']}.")
     return Results.open(study.folder)
+
+
+def dry_run(config: Config, *overrides: Override, out: PathLike | None = None) -> pl.DataFrame:
+    """The trials of a sweep, with their expected costs. `out` says which have finished."""
+    settings = load_sweep(config, overrides).on_workers()
+    folder = fetch(located(out).resolve()) if out else None
+    return expected_trials(settings, folder, _planned(settings))
+
+
+def _bill(study: Study, seeds: list[int], point: dict[str, Any]) -> float:
+    recipes = (study.trial({**point, "seed": seed}).recipe for seed in seeds)
+    return fmean(realised(r, study.data, study.data.chosen(r))["label_core_hours"] for r in recipes)
 
 
 def demo(out: PathLike = "demo") -> Results:

@@ -134,6 +134,9 @@ class Trial:
         members = SelectSettings().committee_size if compose.selector == COMMITTEE else 1
         return [Trial(self.study, recipe, True, member) for member in range(members)]
 
+    def helpers(self) -> list["Trial"]:
+        return [*self.scouts(), *([self.pretraining()] if self.recipe.init == PRETRAIN else ())]
+
     def composed(self) -> TrainingData:
         """With a selector, the trial must have begun."""
         data = self.study.data.composed(self.recipe)

@@ -150,4 +150,5 @@ def write_results(out: Path, config: Campaign, outcomes: Sequence[dict[str, Any]
 
 def _record(config: Campaign, summary: dict[str, Any], n_rows: int) -> dict[str, Any]:
     given = config.model_dump(mode="json", exclude_unset=True)
-    return {"config": given, "trials": n_rows, "sets": {}, "notes": [], **summary}
+    record = {"config": given, "versions": opening.versions(), "trials": n_rows}
+    return {**record, "sets": {}, "notes": [], **summary}

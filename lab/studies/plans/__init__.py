@@ -1,0 +1,1 @@
+"""`lab plan`: from the results of a sweep to the best use of a budget."""
