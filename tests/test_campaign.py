@@ -95,7 +95,7 @@ def test_rounds_are_rows_with_a_cumulative_bill_beside_a_paired_random_arm(run, 
     other = lab.train({"data": data, "model": TINY, "train": {"steps": 5}}, out=tmp_path / "other")
     without = run("stop.rounds=2", "train.steps=40", samplers=samplers)
     assert without.study["spent_core_hours"] == pytest.approx(results.study["spent_core_hours"])
-    assert "Rounds" in lab.report(results, other, to=tmp_path / "both.html").read_text()
+    assert "Learning curves" in lab.report(results, other, to=tmp_path / "both.html").read_text()
 
 
 def test_the_same_command_buys_nothing_more_and_more_rounds_extend(run, burning, tmp_path):
