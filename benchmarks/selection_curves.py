@@ -24,7 +24,8 @@ def main():
         labels = PER_ROUND * (1 + ("twice" in arm)) * np.arange(1, ROUNDS + 2)
         errors, noise = np.array([cell.split(" ± ") for cell in cells], float).T
         axes.errorbar(labels, errors, noise, fmt=STYLES[arm], markersize=4, label=arm.strip("`"))
-    figure.axes[0].legend(frameon=False)
+    entries = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(DOCS / "selection.png", dpi=90)
 
 

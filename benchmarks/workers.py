@@ -17,7 +17,7 @@ CASES = [
     ("46-atom slabs", "slab-hea-cheat/all.extxyz.xz", 16, 32),
     ("46-atom slabs", "slab-hea-cheat/all.extxyz.xz", 4, 32),
     ("46-atom slabs", "slab-hea-cheat/all.extxyz.xz", 8, 128),
-    ("2 to 64 Si atoms", "mlearn/Si_training.extxyz.xz", 16, 32),
+    ("Si cells of 12 to 96 atoms", "mlearn/Si_training.extxyz.xz", 16, 32),
     ("15-atom molecules", "botnet/acac/train_300K.xyz.xz", 64, 32),
     ("15-atom molecules", "botnet/acac/train_300K.xyz.xz", 4, 32),
 ]
