@@ -308,6 +308,11 @@ def test_stop_rules(stop, errors, reason):
     assert goal_reached(Stop(**stop), [{"val_force_mae": error} for error in errors]) == reason
 
 
+def test_separate_campaigns_with_one_yardstick_share_a_front(run, tmp_path):
+    other = lab.campaign(QUICK, "stop.rounds=0", "seed=1", out=tmp_path / "other")
+    assert len(lab.Results.join(run("stop.rounds=0"), other).points()) == 2
+
+
 def test_the_saving_is_read_off_a_power_law_and_never_extrapolated():
     costs = np.array([1.0, 4.0, 16.0])
     assert cost_to_reach(costs, costs**-0.5, 1 / 3) == pytest.approx(9)

@@ -13,6 +13,7 @@ from lab.training.loop import VALIDATIONS, Progress
 
 RIVALS = "rivals.json"
 FIRST_CHECK = 3
+SAME_COST = 1.02  # or timing noise would decide between trials with the same labels
 # Curves cross less as training goes on, so the margin narrows from the first to the second.
 MARGINS = 0.5, 0.05
 
@@ -44,5 +45,5 @@ def is_beaten(folder: Path, seed: int, cost: float, progress: Progress) -> bool:
     return any(
         min(errors) > (1 + margin) * min(rival.errors[: len(errors)])
         for rival in rivals
-        if rival.seed == seed and rival.cost <= cost
+        if rival.seed == seed and rival.cost <= SAME_COST * cost
     )

@@ -44,7 +44,7 @@ class StudyData:
 
     def described_sets(self) -> dict[str, dict[str, object]]:
         return {
-            name: {"frames": len(frames), "digest": frames_digest(frames)}
+            name: {"frames": len(frames), "digest": _scoring_digest(frames)}
             for name, frames in self.sets.items()
         }
 
@@ -85,6 +85,12 @@ class StudyData:
             self.isolated_atoms,
             self.gas_references,
         )
+
+
+def _scoring_digest(frames: pl.DataFrame) -> str:
+    """Equal for two campaigns' yardsticks, whose labels differ in timing and order."""
+    labels = pl.col("energy", "adsorption_energy", "force_rms").round(2)
+    return digest(frames.select("geometry", "fidelity", labels).sort(pl.all()).rows())
 
 
 def frames_digest(frames: pl.DataFrame) -> str:
