@@ -333,3 +333,18 @@ def test_a_bad_oracle_is_named_and_leaves_no_store(oracle, message, label, tmp_p
     with pytest.raises(lab.InputError, match=re.escape(message)):
         label([molecule("SH2")], oracle)
     assert not (tmp_path / "out.lab").exists()
+
+
+def test_two_walks_that_meet_pay_once(tmp_path):
+    """Each start is the step after the one before."""
+    (start,) = slabs(1)
+    ase.io.write(tmp_path / "start.traj", start)
+    first = lab.label(
+        tmp_path / "start.traj", "follow.relax.steps=2", oracle="emt", to=tmp_path / "a"
+    )
+    ase.io.write(tmp_path / "starts.traj", [frame.to_atoms() for frame in Store(first)])
+    parameters = {"log": str(tmp_path / "calls"), "cpu": 0.5}
+    oracle = {"name": "tests.oracles:Burning", "parameters": parameters}
+    lab.label(tmp_path / "starts.traj", "follow.relax.steps=2", oracle=oracle, to=tmp_path / "b")
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert len(calls) == len(set(calls)) == 3

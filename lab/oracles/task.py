@@ -14,6 +14,7 @@ from ase import Atoms
 from lab.data.frame import Frame
 from lab.data.journal import Journal
 from lab.files import atomic, digest, remove
+from lab.locks import locked
 from lab.objects import fetch, is_mirrored, publish
 from lab.oracles.filters import Baselines
 from lab.oracles.isolation import OUTPUT, OracleProcess, Setting
@@ -24,6 +25,7 @@ from lab.oracles.steps import Start, first_missing, steps
 from models.errors import InputError
 
 CALCULATIONS = "calculations"  # the folder of a store that holds inputs and raw output
+LOCKS = ".locks"
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,17 @@ def run_task(job: Job, task: Task) -> list[Receipt]:
     known = dict(task.known)
 
     def labelled(wanted: Frame) -> Frame | None:
-        key = wanted.info["label_key"]
-        # The journal has it if this task ran before, on a worker that was lost.
-        if found := known.get(key) or next(iter(journal.find(key)), None):
-            return found
+        if (key := wanted.info["label_key"]) in known:
+            return known[key]
+        # Two walks can meet at one structure, and two campaigns can pick it.
+        with locked(lock := job.store / LOCKS / key):
+            # The journal also has it if this task ran before, on a worker that was lost.
+            frame = next(iter(journal.find(key)), None) or calculated(wanted, key)
+            if frame:  # whoever comes later finds it in the journal, with or without the lock
+                lock.unlink(missing_ok=True)
+        return frame
+
+    def calculated(wanted: Frame, key: str) -> Frame | None:
         folder = job.store / CALCULATIONS / key
         # What a killed run left on this node was never uploaded, and may be a whole calculation.
         fetch(folder, once=folder.exists() and not (folder / TAKEN).exists())

@@ -3,9 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 
@@ -18,7 +18,6 @@ from lab.data.catalogue import SCHEMA, describe
 from lab.data.frame import Frame
 from lab.data.journal import Journal
 from lab.data.store import Store
-from lab.locks import locked
 from lab.oracles.keys import structure_key
 from lab.oracles.ledger import Ledger
 from lab.oracles.oracle import Oracle
@@ -35,10 +34,9 @@ def key_of(frame: Frame) -> str:
     return str(frame.info["label_key"])
 
 
-def _timed(locks: Path | None, job: Job, task: Task) -> tuple[str, list[Receipt], float]:
+def _timed(job: Job, task: Task) -> tuple[str, list[Receipt], float]:
     began, key = time.monotonic(), key_of(task.start.frame)
-    with locked(locks / key) if locks else nullcontext():
-        return key, run_task(job, task), time.monotonic() - began
+    return key, run_task(job, task), time.monotonic() - began
 
 
 class Labeller:
@@ -51,12 +49,12 @@ class Labeller:
         tariff: Tariff,
         stack: ExitStack,
         site: Site,
-        locks: Path | None,
+        is_swept: bool,
     ) -> None:
-        """With `locks`, others share the store, and on one machine each has its own cores."""
+        """A campaign that `is_swept` on one machine labels on its own trial's cores."""
         self.oracle, self.tariff, self._stack, self._site = oracle, tariff, stack, site
-        self.job, self._work = Job.of(oracle, store), partial(_timed, locks)
-        self._is_local = self.job.queue or bool(locks and not site.needs)
+        self.job = Job.of(oracle, store)
+        self._is_local = self.job.queue or (is_swept and not site.needs)
         self._ledger = Ledger(Store(store), oracle, self.job)
         self.tally = Tally(has_worked=self._ledger.has_worked)
         self.labels: dict[str, Frame] = {}  # by key, rejected ones too
@@ -68,7 +66,7 @@ class Labeller:
     def _pool(self) -> TaskPool[Task, tuple[str, list[Receipt], float]]:
         self._stack.enter_context(ray_session())
         return self._stack.enter_context(
-            labelling_pool(self._work, self.job, self.oracle, self._site.storage)
+            labelling_pool(_timed, self.job, self.oracle, self._site.storage)
         )
 
     def addressed(self, frame: Frame) -> Frame:
@@ -152,7 +150,7 @@ class Labeller:
         bare = replace(frame, info={k: v for k, v in frame.info.items() if k != "fidelity"})
         task = Task(Start(bare, 0), self._ledger.references.of(frame), {})
         if self._is_local:
-            self._receive(*self._work(self.job, task))
+            self._receive(*_timed(self.job, task))
         else:
             self._pool.submit(task)
 

@@ -97,17 +97,19 @@ class Plan:
 
 class Setting:
     def __init__(
-        self, plan: Plan, out: Path, log: Path, stack: ExitStack, site: Site, locks: Path | None
+        self, plan: Plan, out: Path, log: Path, stack: ExitStack, site: Site, is_swept: bool
     ) -> None:
         """`out` has the stores and trials, which a sweep's campaigns share; `log` is one's own."""
         self.plan, self.config, self.out, self.log = plan, plan.config, out, log
         self.site = site
         self.labellers = [
-            Labeller(oracle, out / STORE, Tariff(self.config.cost), stack, site, locks)
+            Labeller(oracle, out / STORE, Tariff(self.config.cost), stack, site, is_swept)
             for oracle in plan.oracles
         ]
         self.tariff = self.labellers[0].tariff
-        self.examiner = Labeller(plan.oracles[0], out / YARDSTICK, self.tariff, stack, site, locks)
+        self.examiner = Labeller(
+            plan.oracles[0], out / YARDSTICK, self.tariff, stack, site, is_swept
+        )
         self.examiner.job = replace(self.labellers[0].job, store=out / YARDSTICK)  # one process
         self.exclusions = Exclusions(out)
         self.is_limited = self.config.stop.core_hours is not None

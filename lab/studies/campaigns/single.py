@@ -19,7 +19,7 @@ def run_single(
     log: Path,
     site: Site,
     tell: Callable[[dict[str, Any]], None],
-    locks: Path | None = None,
+    is_swept: bool = False,
 ) -> None:
     """`tell` gets the outcome so far after every round, and at the end."""
     seen: StudyData | None = None
@@ -30,7 +30,7 @@ def run_single(
         tell(outcome(setting, data, None))
 
     with ExitStack() as stack, threads(plan.config.resources.cores):
-        setting = Setting(plan, out, log, stack, site, locks)
+        setting = Setting(plan, out, log, stack, site, is_swept)
         require_same(setting)
         reason = run_campaign(setting, watch)
         tell(outcome(setting, seen, reason))

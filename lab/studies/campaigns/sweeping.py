@@ -25,7 +25,7 @@ from lab.studies.searches import Point, extremes, search_for
 from models.errors import InputError
 
 log = logging.getLogger(__name__)
-OUTCOME, LOCKS = "outcome.json", ".locks"
+OUTCOME = "outcome.json"
 NOTHING: dict[str, Any] = {
     "rows": [],
     "sets": {},
@@ -70,7 +70,6 @@ def sweep_campaigns(config: Campaign, out: Path) -> None:
         inner = site if is_remote else site.within()
         schedule = _Schedule(shared := Shared(config, out, Setting.here(base.oracles[0]), inner))
         run_jobs(_run, shared, schedule, needs, site.storage, coordinates=is_remote)
-        remove(out / LOCKS)
     if len(schedule.failures) == len(schedule.outcomes):
         raise InputError(f"Every campaign failed. The first: {schedule.failures[0]}")
 
@@ -84,7 +83,7 @@ def _run(shared: Shared, job: Job) -> None:
         with chdir(shared.user.folder):
             plan = Plan.of(shared.config.changed(job.settings))
             note = partial(write_record, path)
-            run_single(plan, shared.out, path.parent, shared.site, note, shared.out / LOCKS)
+            run_single(plan, shared.out, path.parent, shared.site, note, is_swept=True)
     except Exception as error:  # one campaign's failure is a result, and the sweep goes on
         so_far = read_record(path) if path.exists() else NOTHING
         write_record(path, {**so_far, "ended_by": None, "error": str(error) or repr(error)})
