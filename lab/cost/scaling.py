@@ -82,10 +82,12 @@ class ErrorLaw:
 
             return np.asarray(least_squares(misses, start, method="lm", ftol=1e-4).x)
 
-        best = fitted(means, observed, means, USUAL_NOISE)
-        squares = ((self._logs(best, trials) - observed) / scatter) ** 2
         freedom = max(len(errors) - len(self.spans) - 2 - trials.others.shape[1] / 2, 0)
-        self.noise = max(np.sqrt((squares.sum() + USUAL_NOISE**2) / (freedom + 1)), LEAST_NOISE)
+        best, self.noise = means, (usual := USUAL_NOISE / scatter.mean())
+        for _ in range(3):  # or what the priors pull away from exact results would pass for noise
+            best = fitted(best, observed, means, self.noise)
+            squares = ((self._logs(best, trials) - observed) / scatter) ** 2
+            self.noise = np.sqrt((squares.sum() + usual**2) / (freedom + 1))
         rng = np.random.default_rng(0)
         self.members = [
             fitted(
@@ -132,7 +134,9 @@ class ErrorLaw:
         draws = self.draws(recipes)
         beyond = sum(np.abs(np.log(times)) for times in self.reach(recipes).values())
         spread = norm.ppf((1 + COVERAGE) / 2) * np.sqrt(
-            draws.var(axis=0) + (self.noise * self._scatter(recipes)) ** 2 + (DRIFT * beyond) ** 2
+            draws.var(axis=0)
+            + (self.noise * self._scatter(recipes)).clip(LEAST_NOISE) ** 2
+            + (DRIFT * beyond) ** 2
         )
         middle = np.median(draws, axis=0)
         return Forecast(np.exp(middle), np.exp(middle - spread), np.exp(middle + spread))
