@@ -17,7 +17,7 @@ from lab.data.frame import Array
 REPLAY, STEPS = "replay", "steps"
 MEMBERS = 120
 # Means and spreads of logarithms. Sizes are shares of the lowest error seen, at the largest recipe.
-JOINT_SIZE, OWN_SIZE = (-0.7, 1.0), (-2.5, 1.2)
+JOINT_SIZE, OWN_SIZE = (-0.7, 1.0), (-3.5, 1.6)
 JOINT_EXPONENT, OWN_EXPONENT = (-0.2, 0.5), (0.2, 0.4)
 REPLAY_EXPONENT, OFFSET = (0.03, 0.1), (0.0, 0.3)  # of either sign
 LEAST_NOISE, USUAL_NOISE = 0.02, 0.08  # of one trial's log error
