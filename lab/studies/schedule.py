@@ -61,10 +61,10 @@ class SweepSchedule:
 
     def _may_start(self, job: Job) -> bool:
         """A point starts only if the cap covers all its seeds, and all that is running."""
-        siblings = next(keys for _, keys in self.open_points if job.key in keys)
-        self.underway &= {key for key, row in self.rows.items() if not row}
         if self.cap is None or job.key in self.underway:
             return True
+        siblings = next(keys for _, keys in self.open_points if job.key in keys)
+        self.underway &= {key for key, row in self.rows.items() if not row}
         unfinished = {key for key in siblings if not self.rows[key]}
         trained = [row for row in self.ended if not row["error"]]
         costs = [compute_cost(row, self.study.base.cost) for row in trained]
